@@ -1,0 +1,27 @@
+"""What the core asks of a return model."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from keepwarm.core.records import Call
+
+
+class Outlook(NamedTuple):
+    """Chances for the windows between consecutive edges, given that nobody has returned by now.
+
+    All are unconditional beyond that: `usable[i]` is the chance that the thread's next call starts in
+    window i and can reuse the prefix, and `away[i]` the chance that it has made no call by `edges[i + 1]`.
+    """
+
+    usable: Sequence[float]
+    away: Sequence[float]
+
+
+class Forecaster(Protocol):
+    def outlook(self, call: Call, edges: Sequence[float]) -> Outlook:
+        """Forecast the pause after `call`. `edges` are ascending Unix times, and the first is now."""
+        ...
+
+    def explain(self, call: Call, now: float, until: float) -> list[str]:
+        """What raised or lowered the chance of a return before `until`, in plain words, strongest first."""
+        ...

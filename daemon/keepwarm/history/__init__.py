@@ -1,0 +1,1 @@
+"""Clients' logs, read into text-free call records."""

@@ -1,0 +1,1 @@
+"""When this user comes back."""

@@ -1,0 +1,1 @@
+"""The user service and clients' set-up."""

@@ -1,0 +1,1 @@
+"""A provider with a real cache model, for the demo, tests and benchmarks."""
