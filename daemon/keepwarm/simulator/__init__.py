@@ -1,1 +1,5 @@
-"""A provider with a real cache model, for the demo, tests and benchmarks."""
+"""Simulated providers with real cache rules, for `keepwarm demo`, tests and benchmarks.
+
+This is the independent witness of what the daemon does, so it imports none of the daemon's parsing,
+prices or cache logic. `provider.py` answers requests at given times; `server.py` puts that on loopback.
+"""

@@ -1,0 +1,132 @@
+"""The prompt cache itself. It has no clock: every call says what time it is."""
+
+import json
+from dataclasses import dataclass, field
+from hashlib import blake2b
+from math import ceil, inf
+from typing import Any
+
+CHARACTERS_PER_TOKEN = 4
+
+
+def count_tokens(text: str) -> int:
+    return ceil(len(text) / CHARACTERS_PER_TOKEN)
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """Billed tokens, in disjoint parts."""
+
+    input: int = 0
+    read: int = 0
+    write_short: int = 0
+    write_long: int = 0
+    output: int = 0
+
+    @property
+    def written(self) -> int:
+        return self.write_short + self.write_long
+
+    @property
+    def prompt(self) -> int:
+        return self.input + self.read + self.written
+
+
+@dataclass(frozen=True)
+class Tier:
+    seconds: float
+    long: bool = False
+    renews: bool = True  # a read restarts the clock
+
+
+@dataclass
+class Block:
+    """The end of one piece of a prompt. Its digest and token count cover all that came before."""
+
+    digest: bytes
+    tokens: int
+    position: int
+    mark: Tier | None = None
+
+
+class Prefix:
+    """Builds a prompt's blocks. Values are hashed as sent, so the order of their keys matters."""
+
+    def __init__(self, *identity: Any) -> None:
+        self.blocks: list[Block] = []
+        self._hash = blake2b(digest_size=16)
+        self.depend_on(*identity)
+
+    def depend_on(self, *settings: Any) -> None:
+        """Make every later block differ when these settings do."""
+        self._hash.update(json.dumps(settings).encode())
+
+    def add(self, role: str, content: Any, mark: Tier | None = None, same_position: bool = False) -> None:
+        encoded = json.dumps(content)
+        self._hash.update(f"{role}:{encoded}".encode())
+        text = content.get("text") if isinstance(content, dict) else content
+        last = self.blocks[-1] if self.blocks else Block(b"", 0, 0)
+        tokens = last.tokens + count_tokens(text if isinstance(text, str) else encoded)
+        self.blocks.append(Block(self._hash.digest(), tokens, last.position + (not same_position), mark))
+
+
+@dataclass
+class Entry:
+    tier: Tier
+    readable: float
+    expires: float
+
+
+@dataclass
+class Cache:
+    entries: dict[bytes, Entry] = field(default_factory=dict)
+
+    def use(
+        self,
+        blocks: list[Block],
+        now: float,
+        *,
+        minimum: int = 0,
+        lookback: float = inf,
+        delay: float = 0.0,
+        refresh: bool = True,
+        miss: bool = False,
+    ) -> Tokens:
+        """Read the deepest live prefix, write up to the last mark, and say what that bills.
+
+        Lifetimes count from `now`, the request's start. New entries can be read after `delay`.
+        """
+        self.entries = {digest: entry for digest, entry in self.entries.items() if entry.expires > now}
+        marks = [(block, block.mark) for block in blocks if block.mark and block.tokens >= minimum]
+        hit = None if miss else self._deepest_hit(blocks, [block for block, _ in marks], now, lookback)
+        read = hit.tokens if hit else 0
+        if hit and refresh:
+            self._renew(hit, next(tier for block, tier in marks if block.tokens >= read), now)
+        for block, tier in marks:
+            if block.tokens > read:
+                self.entries[block.digest] = Entry(tier, now + delay, now + tier.seconds)
+            elif refresh and block.digest in self.entries:
+                self._renew(block, tier, now)
+        long_end = max([read, *(block.tokens for block, tier in marks if tier.long)])
+        end = max([read, *(block.tokens for block, _ in marks)])
+        total = blocks[-1].tokens if blocks else 0
+        return Tokens(input=total - end, read=read, write_short=end - long_end, write_long=long_end - read)
+
+    def _deepest_hit(
+        self, blocks: list[Block], marks: list[Block], now: float, lookback: float
+    ) -> Block | None:
+        for block in reversed(blocks):
+            entry = self.entries.get(block.digest)
+            if entry is None or entry.readable > now:
+                continue
+            if any(
+                mark.tokens >= block.tokens and mark.position - block.position < lookback for mark in marks
+            ):
+                return block
+        return None
+
+    def _renew(self, block: Block, asked: Tier, now: float) -> None:
+        # Nothing shows that a read upgrades an entry, or that a short mark renews a long one in full.
+        entry = self.entries[block.digest]
+        if entry.tier.renews or not asked.long:
+            entry.expires = max(entry.expires, now + min(entry.tier.seconds, asked.seconds))

@@ -1,0 +1,205 @@
+"""The simulated provider on a loopback port, in a thread of its own, with a clock that can run fast."""
+
+import asyncio
+import socket
+import struct
+import threading
+import time
+import zlib
+from collections.abc import Awaitable, Callable
+from math import inf
+from typing import Any, Self
+
+import brotli
+import uvicorn
+import zstandard
+
+from keepwarm.simulator.exchange import Fault, Record
+from keepwarm.simulator.provider import Provider, Response
+
+Message = dict[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
+
+KEEP_ALIVE_SECONDS = 10
+
+
+def _encoder(encoding: str | None) -> Callable[[bytes, bool], bytes]:
+    """Takes a chunk and whether it is the last. Each is flushed, so that a stream still arrives in pieces."""
+    if encoding == "gzip":
+        gz = zlib.compressobj(wbits=31)
+        return lambda data, last: gz.compress(data) + gz.flush(zlib.Z_FINISH if last else zlib.Z_SYNC_FLUSH)
+    if encoding == "br":
+        br = brotli.Compressor()
+        return lambda data, last: br.process(data) + (br.finish() if last else br.flush())
+    if encoding == "zstd":
+        zs = zstandard.ZstdCompressor().compressobj()
+        modes = {True: zstandard.COMPRESSOBJ_FLUSH_FINISH, False: zstandard.COMPRESSOBJ_FLUSH_BLOCK}
+        return lambda data, last: zs.compress(data) + zs.flush(modes[last])
+    return lambda data, last: data
+
+
+class Simulator(Provider):
+    """A context manager. `tls` is the paths of a certificate and of its key."""
+
+    def __init__(
+        self,
+        speed: float = 1.0,
+        *,
+        lifetimes: dict[str, float] | None = None,
+        keep_bodies: bool = True,
+        tls: tuple[str, str] | None = None,
+    ) -> None:
+        super().__init__(lifetimes)
+        self.speed = speed
+        self._keep_bodies = keep_bodies
+        self._origin = time.time()
+        self._skipped = 0.0
+        self._socket = socket.create_server(("127.0.0.1", 0), backlog=2048)
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.port: int = self._socket.getsockname()[1]
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
+        config = uvicorn.Config(
+            self._serve,
+            interface="asgi3",
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            proxy_headers=False,
+            timeout_keep_alive=600,
+            ssl_certfile=tls[0] if tls else None,
+            ssl_keyfile=tls[1] if tls else None,
+        )
+        config.load()
+        self._server = uvicorn.Server(config)
+        self._thread = threading.Thread(target=self._run, daemon=True)
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        while self._thread.is_alive() and not self._server.started:
+            time.sleep(0.002)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._server.should_exit = self._server.force_exit = True
+        self._thread.join()
+
+    def now(self) -> float:
+        """Simulated seconds since the simulator was made."""
+        return (time.time() - self._origin) * self.speed + self._skipped
+
+    def sleep(self, seconds: float) -> None:
+        """Wait while that many simulated seconds pass."""
+        time.sleep(max(seconds, 0) / self.speed)
+
+    def advance(self, seconds: float) -> None:
+        """Jump this clock ahead. A daemon's clock does not follow."""
+        self._skipped += seconds
+
+    @property
+    def in_flight(self) -> int:
+        return sum(record.end is None for record in self.requests)
+
+    @property
+    def connections(self) -> int:
+        return len(self._server.server_state.connections)
+
+    def _run(self) -> None:
+        asyncio.run(self._server.serve([self._socket]))
+
+    async def _serve(self, scope: Message, receive: Receive, send: Send) -> None:
+        start, parts, more = self.now(), [], True
+        while more:
+            message = await receive()
+            if message["type"] == "http.disconnect":
+                return
+            parts.append(message["body"])
+            more = message["more_body"]
+        record = Record(
+            method=scope["method"],
+            path=scope["path"],
+            query=scope["query_string"].decode("latin-1"),
+            headers={name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]},
+            raw_headers=list(scope["headers"]),
+            body=b"".join(parts),
+            start=start,
+        )
+        fault, early = self.receive(record)
+        work = asyncio.create_task(self._answer(scope, send, record, fault, early))
+        left = asyncio.ensure_future(receive())
+        try:
+            await asyncio.wait([work, left], return_when=asyncio.FIRST_COMPLETED)
+            if work.done():
+                work.result()
+            else:
+                record.aborted = record.end is None
+        except asyncio.CancelledError:
+            self._reset(scope)
+            await asyncio.sleep(0)
+        finally:
+            work.cancel()
+            left.cancel()
+            if not self._keep_bodies:
+                record.body = record.response = b""
+            if record.end is None:
+                record.end = self.now()
+
+    async def _pause(self, seconds: float) -> None:
+        if seconds == inf:
+            await asyncio.Event().wait()
+        elif seconds > 0:
+            await asyncio.sleep(seconds / self.speed)
+
+    def _reset(self, scope: Message) -> None:
+        for connection in list(self._server.server_state.connections):
+            transport = connection.transport
+            if transport.get_extra_info("peername") == tuple(scope["client"]):
+                no_linger = struct.pack("ii", 1, 0)
+                transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, no_linger)
+                transport.abort()
+
+    async def _answer(
+        self, scope: Message, send: Send, record: Record, fault: Fault, early: Response | None
+    ) -> None:
+        async def hang_up() -> None:
+            record.end = self.now()
+            self._reset(scope)
+            await self._pause(inf)
+
+        async def write(data: bytes, last: bool = False) -> None:
+            record.response += data
+            if last:
+                record.end = self.now()
+            await send({"type": "http.response.body", "body": data, "more_body": not last})
+
+        await self._pause(fault.stall)
+        if fault.reset == "before":
+            await hang_up()
+        response = self.respond(record, fault, early, record.start + fault.stall)
+        await self._pause(response.delay)
+
+        encode, streams = _encoder(fault.encoding), len(response.chunks) > 1
+        first = encode(response.chunks[0], not streams)
+        headers = {"content-type": response.content_type, "request-id": f"req_{len(self.requests)}"}
+        if not streams:
+            headers["content-length"] = str(len(first))
+        if fault.encoding:
+            headers["content-encoding"] = fault.encoding
+        pairs = [(name.encode(), value.encode()) for name, value in (headers | dict(fault.headers)).items()]
+        await send({"type": "http.response.start", "status": response.status, "headers": pairs})
+        if fault.reset == "midstream":
+            await write(first if streams else first[: len(first) // 2])
+            await asyncio.sleep(0.05)  # a reset discards what the client has not read yet
+            await hang_up()
+        await write(first, last=not streams)
+
+        finish = self.now() + response.duration
+        while (remaining := finish - self.now()) > KEEP_ALIVE_SECONDS:
+            await self._pause(KEEP_ALIVE_SECONDS)
+            await write(encode(response.keep_alive, False))
+        await self._pause(remaining)
+        for index, chunk in enumerate(response.chunks[1:], 2):
+            last = index == len(response.chunks)
+            await write(encode(chunk, last), last)
