@@ -1,0 +1,21 @@
+"""Amounts as people read them. `status` imports this, so it imports nothing."""
+
+
+def span(seconds: float) -> str:
+    minutes, rest = divmod(max(0, int(seconds)), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours:
+        return f"{hours}h{minutes:02}m" if minutes else f"{hours}h"
+    if minutes:
+        return f"{minutes}m{rest:02}s" if rest else f"{minutes}m"
+    return f"{rest}s"
+
+
+def dollars(usd: float) -> str:
+    digits = 2 if abs(usd) >= 0.1 or abs(usd) < 0.00005 else 4
+    return f"{'-' if round(usd, digits) < 0 else ''}${abs(usd):,.{digits}f}"
+
+
+def plain(text: str) -> str:
+    """Users' text with nothing in it that a terminal would act on."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else "\ufffd" for c in text)
