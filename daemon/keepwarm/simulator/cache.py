@@ -36,7 +36,8 @@ class Tokens:
 class Tier:
     seconds: float
     long: bool = False
-    renews: bool = True  # a read restarts the clock
+    renewal: float = inf  # a read moves the expiry no further ahead than this
+    reads_short: bool = True  # it can build on an entry of the short tier
 
 
 @dataclass
@@ -98,7 +99,7 @@ class Cache:
         """
         self.entries = {digest: entry for digest, entry in self.entries.items() if entry.expires > now}
         marks = [(block, block.mark) for block in blocks if block.mark and block.tokens >= minimum]
-        hit = None if miss else self._deepest_hit(blocks, [block for block, _ in marks], now, lookback)
+        hit = None if miss else self._deepest_hit(blocks, marks, now, lookback)
         read = hit.tokens if hit else 0
         if hit and refresh:
             self._renew(hit, next(tier for block, tier in marks if block.tokens >= read), now)
@@ -113,20 +114,19 @@ class Cache:
         return Tokens(input=total - end, read=read, write_short=end - long_end, write_long=long_end - read)
 
     def _deepest_hit(
-        self, blocks: list[Block], marks: list[Block], now: float, lookback: float
+        self, blocks: list[Block], marks: list[tuple[Block, Tier]], now: float, lookback: float
     ) -> Block | None:
         for block in reversed(blocks):
             entry = self.entries.get(block.digest)
             if entry is None or entry.readable > now:
                 continue
-            if any(
-                mark.tokens >= block.tokens and mark.position - block.position < lookback for mark in marks
-            ):
-                return block
+            for mark, tier in marks:
+                in_reach = mark.tokens >= block.tokens and mark.position - block.position < lookback
+                if in_reach and (entry.tier.long or tier.reads_short):
+                    return block
         return None
 
     def _renew(self, block: Block, asked: Tier, now: float) -> None:
         # Nothing shows that a read upgrades an entry, or that a short mark renews a long one in full.
         entry = self.entries[block.digest]
-        if entry.tier.renews or not asked.long:
-            entry.expires = max(entry.expires, now + min(entry.tier.seconds, asked.seconds))
+        entry.expires = max(entry.expires, now + min(entry.tier.seconds, entry.tier.renewal, asked.seconds))

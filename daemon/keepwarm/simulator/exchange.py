@@ -59,6 +59,7 @@ class Prompt:
     lookback: float = inf
     compaction: bool = False
     reports_writes: bool = True
+    reports_usage: bool = True
 
 
 @dataclass

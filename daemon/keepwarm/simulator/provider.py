@@ -10,11 +10,11 @@ from uuid import uuid4
 
 import zstandard
 
-from keepwarm.simulator import anthropic, tariffs
+from keepwarm.simulator import anthropic, gemini, openai, tariffs
 from keepwarm.simulator.cache import CHARACTERS_PER_TOKEN, Cache, Tokens, count_tokens
 from keepwarm.simulator.exchange import Answer, Fault, Json, Prompt, Record, Refusal, Reply, WireFormat
 
-FORMATS = [anthropic.MESSAGES]
+FORMATS = [anthropic.MESSAGES, openai.RESPONSES, openai.CHAT, gemini.GENERATE]
 SUMMARY = Reply("<summary>The work so far, in brief.</summary>")
 
 When = Callable[[Record], object]
@@ -184,7 +184,7 @@ class Provider:
             tool="" if truncated else reply.tool,
             tool_input=arguments,
             truncated=truncated,
-            usage=None if fault.no_usage else record.usage,
+            usage=record.usage if prompt.reports_usage and not fault.no_usage else None,
         )
         record.id = wire.id_prefix + answer.serial
         if not prompt.stream:
