@@ -49,7 +49,7 @@ class PriceOverride(BaseModel):
 
 
 class Route(BaseModel):
-    """A gateway that speaks one provider's API, reached at `/NAME` on the proxy."""
+    """A gateway that speaks one provider's API, reached at `/route/NAME` on the proxy."""
 
     model_config = ConfigDict(extra="forbid")
 

@@ -1,0 +1,76 @@
+"""Which upstream a path on the proxy leads to, and which APIs it speaks."""
+
+from collections.abc import Sequence
+from hashlib import sha256
+from ipaddress import ip_address
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from keepwarm.errors import KeepwarmError
+from keepwarm.providers import anthropic
+from keepwarm.providers.base import Wire
+from keepwarm.settings import Route, Settings, load_settings
+
+# A provider's first wire format also shapes the proxy's own errors.
+WIRES: dict[str, Sequence[Wire]] = {
+    "anthropic": [anthropic],
+}
+
+
+class Target(NamedTuple):
+    name: str
+    upstream: str
+    wires: Sequence[Wire]
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ip_address(host or "").is_loopback
+    except ValueError:
+        return False
+
+
+class Routes:
+    """`/PROVIDER/...` and `/route/NAME/...`; every other path is Anthropic's."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._port = settings.port
+        self.providers = {
+            name: self._target(name, getattr(settings, f"{name}_upstream"), name) for name in WIRES
+        }
+        self._named = self._configured(settings)
+        self._lent: dict[str, Target] = {}
+
+    def _target(self, name: str, upstream: str, provider: str) -> Target:
+        parts = urlsplit(upstream)
+        if is_loopback(parts.hostname) and parts.port == self._port:
+            raise KeepwarmError(f"the upstream of {name} is keepwarm's own port; give the provider's address")
+        return Target(name, upstream, WIRES[provider])
+
+    def _configured(self, settings: Settings) -> dict[str, Target]:
+        return {
+            name: self._target(name, each.upstream, each.provider) for name, each in settings.routes.items()
+        }
+
+    def reload(self) -> None:
+        self._named = self._configured(load_settings())
+
+    def lend(self, route: Route) -> str:
+        """Add a route until the daemon stops, and return its path."""
+        name = "gateway-" + sha256(f"{route.provider} {route.upstream}".encode()).hexdigest()[:12]
+        self._lent[name] = self._target(name, route.upstream, route.provider)
+        return f"/route/{name}"
+
+    def resolve(self, path: str) -> tuple[Target, str]:
+        """The target, and the path there. An unknown name is an error: its key is meant for no one else."""
+        first, slash, rest = path[1:].partition("/")
+        if first == "route":
+            name, slash, rest = rest.partition("/")
+            if name not in self._named and name not in self._lent:
+                self.reload()
+            if target := self._named.get(name) or self._lent.get(name):
+                return target, slash + rest
+            raise KeepwarmError(f"no route is named {name!r}; add [routes.NAME] to keepwarm's config.toml")
+        if first in self.providers:
+            return self.providers[first], slash + rest
+        return self.providers["anthropic"], path
