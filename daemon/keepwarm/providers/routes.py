@@ -7,13 +7,16 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from keepwarm.errors import KeepwarmError
-from keepwarm.providers import anthropic
+from keepwarm.providers import anthropic, fireworks, gemini, openai_chat, openai_responses
 from keepwarm.providers.base import Wire
 from keepwarm.settings import Route, Settings, load_settings
 
 # A provider's first wire format also shapes the proxy's own errors.
 WIRES: dict[str, Sequence[Wire]] = {
     "anthropic": [anthropic],
+    "openai": [openai_responses, openai_chat],
+    "gemini": [gemini, openai_chat],
+    "fireworks": [fireworks.chat, fireworks.responses],
 }
 
 
