@@ -3,29 +3,24 @@
 from bisect import bisect_right, insort
 from collections import OrderedDict
 from dataclasses import dataclass, field
+from typing import Literal, TypeVar
 
 from keepwarm.core.records import Call, Signal
+from keepwarm.learning.clock import DAY, HOUR
 
-MEMORY = 3 * 86_400  # no cue looks further back, so replaying this much restores the memory
-BREAK = 300  # a gap this long between two calls of a session is a break
-_MAX_SESSIONS = 1024
-_MAX_IDS = 4096
-_MAX_TIMES = 512
+Role = Literal["interactive", "subagent", "headless", "program"]
 
+MEMORY = 3 * DAY  # no cue looks further back, so replaying this much restores the memory
+BREAK = 300  # a longer gap between two calls of a thread is a break
+MAX_THREADS = 2000
+MAX_IDS = 4096
+MAX_OWN_TIMES = 64
+MAX_TIMES = 4096
 
-@dataclass(slots=True)
-class Session:
-    project: str = ""
-    attended: bool = False  # a person has made a call in its main thread
-    first: float = float("inf")
-    last: float = float("-inf")
-    last_subagent: float = float("-inf")
-    prompts: list[float] = field(default_factory=list)
-    breaks: list[tuple[float, float]] = field(default_factory=list)  # when each ended, and its length
-    signals: dict[str, Signal] = field(default_factory=dict)  # the latest of each kind
+_Value = TypeVar("_Value")
 
 
-def role(call: Call) -> str:
+def role(call: Call) -> Role:
     if call.agent:
         return "subagent"
     if call.entrypoint == "sdk":
@@ -38,56 +33,66 @@ def is_prompt(call: Call) -> bool:
     return call.trigger == "human" and not call.side and role(call) == "interactive"
 
 
-def count_between(times: list[float], after: float, until: float) -> int:
-    return bisect_right(times, until) - bisect_right(times, after)
+def between(times: list[float], after: float, until: float) -> list[float]:
+    return times[bisect_right(times, after) : bisect_right(times, until)]
+
+
+@dataclass(slots=True)
+class Thread:
+    first: float
+    last: float
+    prompts: list[float] = field(default_factory=list)
+    breaks: list[tuple[float, float]] = field(default_factory=list)  # when each ended, and its length
+
+
+def _note(times: list[float], time: float, limit: int) -> None:
+    insort(times, time)
+    del times[:-limit]
+
+
+def _keep(recent: OrderedDict[str, _Value], key: str, value: _Value, limit: int) -> None:
+    recent[key] = value
+    recent.move_to_end(key)
+    if len(recent) > limit:
+        recent.popitem(last=False)
 
 
 class Activity:
     """Takes calls slightly out of order, and ignores one that it has just seen."""
 
     def __init__(self) -> None:
-        self.sessions: OrderedDict[str, Session] = OrderedDict()  # the least recently heard of first
+        self.threads: OrderedDict[str, Thread] = OrderedDict()
+        self.signals: OrderedDict[str, dict[str, Signal]] = OrderedDict()  # each session's latest, by kind
+        # In interactive sessions, ascending:
+        self.prompts: list[float] = []
+        self.opened: list[float] = []
+        self.resumed: list[float] = []  # after more than an hour
         self._ids: OrderedDict[str, None] = OrderedDict()
 
     def observe(self, call: Call) -> None:
         if call.side or call.id in self._ids:
             return
-        self._ids[call.id] = None
-        if len(self._ids) > _MAX_IDS:
-            self._ids.popitem(last=False)
-        if role(call) in ("headless", "program") and call.session not in self.sessions:
-            # Programs can open sessions by the thousand, which would push the person's own out.
-            return
-        session = self._session(call.session)
-        if call.agent:
-            session.last_subagent = max(session.last_subagent, call.end)
-            return
-        if session.attended and call.start - session.last > BREAK:
-            session.breaks.append((call.start, call.start - session.last))
-            del session.breaks[:-_MAX_TIMES]
-        session.project = call.project
-        session.attended |= role(call) == "interactive"
-        session.first = min(session.first, call.start)
-        session.last = max(session.last, call.start)
-        if is_prompt(call):
-            insort(session.prompts, call.start)
-            del session.prompts[:-_MAX_TIMES]
-        self._forget(call.start - MEMORY)
+        _keep(self._ids, call.id, None, MAX_IDS)
+        attended = role(call) == "interactive"
+        thread = self.threads.get(call.thread)
+        if thread is None or call.start - thread.last > MEMORY:
+            thread = Thread(call.start, call.start)
+            if attended:
+                _note(self.opened, call.start, MAX_TIMES)
+        _keep(self.threads, call.thread, thread, MAX_THREADS)
+        if (gap := call.start - thread.last) > BREAK:
+            thread.breaks.append((call.start, gap))
+            del thread.breaks[:-MAX_OWN_TIMES]
+            if attended and gap > HOUR:
+                _note(self.resumed, call.start, MAX_TIMES)
+        thread.last = max(thread.last, call.start)
+        if call.trigger == "human":
+            _note(thread.prompts, call.start, MAX_OWN_TIMES)
+            if attended:
+                _note(self.prompts, call.start, MAX_TIMES)
 
     def signal(self, signal: Signal) -> None:
-        latest = self._session(signal.session).signals
-        if signal.kind not in latest or latest[signal.kind].at <= signal.at:
+        latest = self.signals.get(signal.session, {})
+        if signal.at >= latest.get(signal.kind, signal).at:
             latest[signal.kind] = signal
-
-    def _session(self, name: str) -> Session:
-        if name in self.sessions:
-            self.sessions.move_to_end(name)
-        else:
-            self.sessions[name] = Session()
-            if len(self.sessions) > _MAX_SESSIONS:
-                self.sessions.popitem(last=False)
-        return self.sessions[name]
-
-    def _forget(self, before: float) -> None:
-        while len(self.sessions) > 1 and next(iter(self.sessions.values())).last < before:
-            self.sessions.popitem(last=False)
+        _keep(self.signals, signal.session, latest, MAX_THREADS)

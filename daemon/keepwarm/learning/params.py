@@ -1,30 +1,88 @@
 """The model as plain numbers in a JSON file."""
 
 import os
+import tempfile
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
+from msgspec import Meta, Struct
 
 from keepwarm import paths
 from keepwarm.errors import KeepwarmError
+from keepwarm.learning.activity import Role
+from keepwarm.learning.ages import BINS
+from keepwarm.learning.cues import CUES, WINDOW_CUES
+from keepwarm.learning.rhythm import SLOTS
 
 PRIOR = Path(__file__).with_name("prior.json")
+TRAINED = "model.json"
+MAX_BYTES = 1 << 20
+
+Weight = Annotated[float, Meta(ge=-50, le=50)]
+Chance = Annotated[float, Meta(ge=0, le=1)]
+PerBin = Annotated[list[Weight], Meta(min_length=BINS, max_length=BINS)]
+Hours = Annotated[list[Annotated[float, Meta(gt=0, le=SLOTS)]], Meta(min_length=SLOTS, max_length=SLOTS)]
 
 
-class Params(msgspec.Struct, frozen=True):
-    ages: list[float]
-    hazard: list[float]
+class Crowd(Struct, frozen=True, forbid_unknown_fields=True):
+    """What holds for people in general. Weights add up to the log of returns per hour."""
+
+    bins: PerBin
+    cues: dict[str, tuple[Weight, Weight]]  # early in a pause, and late
+    windows: dict[str, Weight]
+    usable: tuple[Chance, Chance]  # the share of returns that can reuse the prefix: short pauses, long ones
+    hours: Hours
+
+    def __post_init__(self) -> None:
+        if unknown := (self.cues.keys() - CUES.keys()) | (self.windows.keys() - WINDOW_CUES.keys()):
+            raise ValueError(f"unknown cue {min(unknown)!r}")
+
+
+class Layer(Struct, frozen=True, forbid_unknown_fields=True):
+    """How one person's threads of one role differ from the crowd."""
+
+    bins: PerBin
+    cues: dict[str, Weight]
+    usable: tuple[Chance, Chance]
+
+
+class Params(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """A prior is a crowd alone."""
+
+    crowd: Crowd
+    hours: Hours | None = None
+    layers: dict[Role, Layer] = {}
 
 
 def load_prior(path: str | os.PathLike[str] | None = None) -> Params:
-    try:
-        return msgspec.json.decode(Path(path or PRIOR).read_bytes(), type=Params)
-    except msgspec.DecodeError as error:
-        raise KeepwarmError(f"{path}: not a keepwarm prior: {error}") from None
+    return Params(_read(Path(path or PRIOR)).crowd)
 
 
 def load_params() -> Params:
+    """The user's trained model, or the prior if that is missing, damaged or built on another prior."""
+    prior = load_prior()
     try:
-        return load_prior(paths.state_file("model.json"))
-    except (OSError, KeepwarmError):
-        return load_prior()
+        trained = _read(Path(paths.state_file(TRAINED)))
+    except KeepwarmError:
+        return prior
+    return trained if trained.crowd == prior.crowd else prior
+
+
+def save_params(params: Params, path: str | os.PathLike[str]) -> None:
+    """A reader sees the old file or the new one, never a part."""
+    with tempfile.TemporaryDirectory(dir=Path(path).parent) as folder:
+        draft = Path(folder, TRAINED)
+        draft.write_bytes(msgspec.json.format(msgspec.json.encode(params), indent=1) + b"\n")
+        draft.replace(path)
+
+
+def _read(path: Path) -> Params:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise KeepwarmError(f"{path}: over 1 MiB, so not a keepwarm prior")
+        return msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=Params)
+    except OSError as error:
+        raise KeepwarmError(f"{path}: {error.strerror}") from None
+    except ValueError as error:
+        raise KeepwarmError(f"{path}: not a prior for this version of keepwarm: {error}") from None

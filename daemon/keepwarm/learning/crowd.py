@@ -1,0 +1,107 @@
+"""Fitting a prior to many people's histories."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from keepwarm.core.records import Call
+from keepwarm.learning import ages
+from keepwarm.learning.activity import is_prompt
+from keepwarm.learning.clock import HOUR, no_offset
+from keepwarm.learning.cues import CUES, WINDOW_CUES
+from keepwarm.learning.examples import Examples, importance
+from keepwarm.learning.params import Crowd, Params
+from keepwarm.learning.regression import Floats, fit_rates
+from keepwarm.learning.rhythm import FLAT, SLOT, learn_rhythm
+
+_KNOTS = [300, 600, 1500, HOUR, 3 * HOUR, 8 * HOUR, 16 * HOUR, 40 * HOUR]
+_BASELINE = np.array([ages.blend(middle, _KNOTS) for middle in ages.MIDDLES])
+_LATENESS = np.array(ages.LATENESS)
+_BASELINE_SPREAD, _CUE_SPREAD, _ROLE_SPREAD = 4.0, 0.25, 1.0
+
+
+class Rows(NamedTuple):
+    """One person's examples, each with a row for every bin ahead of it that the pause lasted into."""
+
+    bins: Floats
+    cues: Floats
+    windows: Floats
+    hours: Floats  # spent in the bin
+    returned: Floats
+    usable: Floats
+    weight: Floats
+
+
+def crowd_hours(people: Sequence[Sequence[Call]]) -> list[float]:
+    """The mean person's active hours. Times must read as local."""
+    levels = []
+    for calls in people:
+        active = {int(call.start // SLOT) for call in calls if is_prompt(call)}
+        levels.append(learn_rhythm(sorted(active), 0.0, FLAT.levels).levels)
+    return _rounded(np.mean(levels, axis=0))
+
+
+def gather(calls: Sequence[Call], unknown: Collection[str], hours: Sequence[float]) -> Rows:
+    """A thread with no later call counts as never resumed, unless its last call's id is in `unknown`."""
+    examples = Examples(hours, no_offset, unknown)
+    examples.extend(calls)
+    cues: list[list[float]] = []
+    rows = []
+    for gap, landmark, seen in examples.until(max(call.end for call in calls) + ages.LAST_TAUGHT):
+        if gap.call.agent and gap.call.stop == "tool_use" and not gap.after:
+            continue  # a subagent that stops in mid-task in a published history has lost the rest of its log
+        age, length = ages.LANDMARKS[landmark], gap.length
+        # About as far ahead as a plan looks on the tier that pings at this age.
+        horizon, share = (2 * HOUR, 0.4) if age < ages.LONG else (20 * HOUR, 0.6)
+        usable, weight = gap.usable, share * importance(gap.call)
+        for index, low, high in ages.windows(age, min(length, age + horizon, ages.LAST_TAUGHT)):
+            spent, window = max(1.0, min(length, high) - low) / HOUR, seen.window(index, low, high)
+            rows.append((len(cues), index, spent, length <= high, usable, weight, *window))
+        cues.append([seen.cues.get(name, 0.0) for name in CUES])
+    table = np.array(rows, dtype=float).reshape(-1, 6 + len(WINDOW_CUES))
+    by_row = np.array(cues).reshape(-1, len(CUES))[table[:, 0].astype(int)]
+    return Rows(table[:, 1], by_row, table[:, 6:], *table[:, 2:6].T)
+
+
+def fit_crowd(people: Sequence[Rows], hours: Sequence[float], without: Collection[str] = ()) -> Params:
+    """`without` names topics of cues to leave out."""
+    rows = Rows(*map(np.concatenate, zip(*people, strict=True)))
+    bins = rows.bins.astype(int)
+    cue_kept = [cue.topic not in without for cue in CUES.values()]
+    window_kept = [cue.topic not in without for cue in WINDOW_CUES.values()]
+    cues, late = rows.cues * cue_kept, _LATENESS[bins, None]
+    # A cue has a weight for the whole pause and a tilt from early to late, so each end informs the other.
+    parts = [_BASELINE[bins], cues, cues * (late - 0.5), rows.windows * window_kept]
+    cue_spread = np.array([_ROLE_SPREAD if cue.topic == "role" else _CUE_SPREAD for cue in CUES.values()])
+    spreads = [
+        np.full(len(_KNOTS), _BASELINE_SPREAD),
+        cue_spread * 1.2,
+        np.full(len(CUES), _CUE_SPREAD * 1.4),
+        np.full(len(WINDOW_CUES), _CUE_SPREAD),
+    ]
+    weights = fit_rates(np.hstack(parts), np.concatenate(spreads), rows.returned, rows.hours, rows.weight)
+    baseline, level, tilt, windows = np.split(weights, np.cumsum([len(each) for each in spreads[:-1]]))
+    pairs = zip(_rounded(level - tilt / 2), _rounded(level + tilt / 2), strict=True)
+    long = np.array(ages.EDGES)[bins] >= ages.LONG
+    returns = [rows.returned * rows.weight * part for part in (~long, long)]
+    short_usable, long_usable = _rounded(
+        np.array([(each @ rows.usable + 1) / (each.sum() + 1) for each in returns])
+    )
+    return Params(
+        Crowd(
+            bins=_rounded(_BASELINE @ baseline),
+            cues={name: pair for name, pair, kept in zip(CUES, pairs, cue_kept, strict=True) if kept},
+            windows={
+                name: weight
+                for name, weight, kept in zip(WINDOW_CUES, _rounded(windows), window_kept, strict=True)
+                if kept
+            },
+            usable=(short_usable, long_usable),
+            hours=list(hours),
+        )
+    )
+
+
+def _rounded(values: Floats) -> list[float]:
+    return [round(float(value), 3) for value in values]

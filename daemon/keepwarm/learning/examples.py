@@ -1,0 +1,156 @@
+"""History as training examples: each long pause, seen at several ages just as it looked at the time."""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from heapq import heappop, heappush
+from itertools import count
+from typing import NamedTuple
+from zlib import crc32
+
+from keepwarm.core.records import Call, Signal
+from keepwarm.learning import RETRAIN_SECONDS
+from keepwarm.learning.activity import Activity, Role, is_prompt, role
+from keepwarm.learning.ages import LANDMARKS
+from keepwarm.learning.clock import UtcOffset
+from keepwarm.learning.features import Situation
+from keepwarm.learning.rhythm import SLOT, Rhythm, learn_rhythm
+
+KEPT = 0.9  # a return with less of the prefix than this has replaced it
+IDLE_COMPACTION_TOKENS, IDLE_COMPACTION_AFTER = 200_000, 54 * 60
+_IN_FULL = 60  # beyond this many pauses of one role in a day, a thinning sample is enough
+
+
+def cached(call: Call) -> int:
+    """The tokens that a call leaves in the cache. Providers that cache by themselves report no write."""
+    return call.usage.prefix if "claude" in call.model.lower() else call.usage.prompt
+
+
+def can_reuse(call: Call, after: Call) -> bool:
+    return after.model == call.model and not after.compacted and cached(after) >= KEPT * cached(call)
+
+
+def may_idle_compact(call: Call) -> bool:
+    """Whether Claude Code, by default and on the one-hour tier, compacts this context before it expires."""
+    interactive = call.client == "claude-code" and role(call) == "interactive"
+    return interactive and call.usage.prefix >= IDLE_COMPACTION_TOKENS
+
+
+def idle_compacted(call: Call, after: Call) -> bool:
+    waited = after.start - call.start > IDLE_COMPACTION_AFTER
+    return after.compacted and waited and after.model == call.model and may_idle_compact(call)
+
+
+def importance(call: Call) -> float:
+    """Money follows the prefix's size. The root keeps a few huge sessions from deciding everything."""
+    return math.sqrt(max(cached(call), 20_000) / 150_000)
+
+
+@dataclass(slots=True, eq=False)
+class Gap:
+    """The pause after a call. It stays open, and so censored, until the thread's next call is seen."""
+
+    call: Call
+    after: Call | None = None
+    sampled: bool = False
+
+    @property
+    def length(self) -> float:
+        return self.after.start - self.call.start if self.after else math.inf
+
+    @property
+    def usable(self) -> bool:
+        # The core never pings into an idle compaction, so one must not count against the other pauses.
+        call, after = self.call, self.after
+        return after is not None and (can_reuse(call, after) or idle_compacted(call, after))
+
+
+class Example(NamedTuple):
+    gap: Gap
+    landmark: int  # an index into `LANDMARKS`
+    situation: Situation
+
+
+def known_at(record: Call | Signal) -> float:
+    return record.at if isinstance(record, Signal) else max(record.start, record.end)
+
+
+class Examples:
+    """Feed it in the order of `known_at`, and take what it has gathered with `until`."""
+
+    def __init__(
+        self, crowd_hours: Sequence[float], utc_offset: UtcOffset, unknown: Collection[str] = ()
+    ) -> None:
+        """`unknown` holds the ids of calls after which the log is lost."""
+        self._crowd_hours, self._utc_offset, self._unknown = crowd_hours, utc_offset, unknown
+        self._activity = Activity()
+        self._open: dict[str, Gap] = {}
+        self._due: list[tuple[float, int, int, Gap]] = []
+        self._order = count()
+        self._ready: list[Example] = []
+        self._active: dict[int, None] = {}
+        self._day = -math.inf
+        self._rhythm = Rhythm(crowd_hours)
+        self._today: Counter[Role] = Counter()
+
+    def add(self, record: Call | Signal) -> None:
+        now = known_at(record)
+        self._advance(now)
+        if isinstance(record, Signal):
+            self._activity.signal(record)
+        elif not record.side:
+            self._add_call(record, now)
+
+    def extend(self, records: Iterable[Call | Signal]) -> None:
+        for record in sorted(records, key=known_at):
+            self.add(record)
+
+    def until(self, now: float) -> Iterator[Example]:
+        """The examples that have arisen since the last time."""
+        self._advance(now)
+        ready, self._ready = self._ready, []
+        return (each for each in ready if each.gap.length > LANDMARKS[each.landmark])
+
+    def rhythm(self, now: float) -> Rhythm:
+        return learn_rhythm(self._active, now, self._crowd_hours)
+
+    def _add_call(self, call: Call, now: float) -> None:
+        self._activity.observe(call)
+        if is_prompt(call):
+            self._active[int((call.start + self._utc_offset(call.start)) // SLOT)] = None
+        if last := self._open.get(call.thread):
+            if call.start < last.call.start:
+                return
+            last.after = call
+        gap = self._open[call.thread] = Gap(call)
+        if call.id not in self._unknown:
+            self._look_again(gap, sum(call.start + age < now for age in LANDMARKS))
+
+    def _look_again(self, gap: Gap, landmark: int) -> None:
+        if landmark < len(LANDMARKS):
+            heappush(self._due, (gap.call.start + LANDMARKS[landmark], next(self._order), landmark, gap))
+
+    def _advance(self, now: float) -> None:
+        while self._due and self._due[0][0] < now:
+            time, _, landmark, gap = heappop(self._due)
+            if gap.after:
+                continue
+            self._turn_day(time)
+            if gap.sampled or self._sample(gap):
+                seen = Situation(gap.call, time, self._activity, self._rhythm, self._utc_offset(time))
+                self._ready.append(Example(gap, landmark, seen))
+                self._look_again(gap, landmark + 1)
+        self._turn_day(now)
+
+    def _turn_day(self, now: float) -> None:
+        # The daemon's active hours are as old as its last training, so the examples' are too.
+        if (day := now // RETRAIN_SECONDS * RETRAIN_SECONDS) > self._day:
+            self._day, self._rhythm = day, self.rhythm(day)
+            self._today.clear()
+
+    def _sample(self, gap: Gap) -> bool:
+        self._today[role(gap.call)] += 1
+        draw = crc32(f"{gap.call.start:.3f}".encode()) / 2**32
+        gap.sampled = draw * self._today[role(gap.call)] < _IN_FULL
+        return gap.sampled

@@ -1,0 +1,136 @@
+"""What the model sees. Training, the backtest and the daemon all get their numbers from `Situation`."""
+
+from math import exp, inf, log, log1p
+
+from keepwarm.core.records import Call, Signal
+from keepwarm.learning.activity import MEMORY, Activity, Thread, between, role
+from keepwarm.learning.ages import LATENESS
+from keepwarm.learning.clock import DAY, HOUR
+from keepwarm.learning.rhythm import FLAT, Rhythm
+
+_DELEGATING = ("Agent", "Task")
+_ASKING = ("AskUserQuestion",)
+
+
+class Situation:
+    """One pause as it looks at `now`.
+
+    `cues` holds what is fixed at that moment, each scaled so that 0 is ordinary and may be left out.
+    `window` gives what depends on the future moment that is being forecast. `cues.py` names both.
+    """
+
+    __slots__ = (
+        "_breaks",
+        "_clock_now",
+        "_clock_start",
+        "_local",
+        "_present",
+        "_rhythm",
+        "age",
+        "cues",
+        "role",
+    )
+
+    def __init__(self, call: Call, now: float, activity: Activity, rhythm: Rhythm, utc_offset: float) -> None:
+        self.role, self.age = role(call), max(0.0, now - call.start)
+        thread = activity.threads.get(call.thread) or Thread(call.start, call.start)
+        breaks = [each for each in thread.breaks if call.start - MEMORY < each[0] <= call.end]
+        self.cues = _reply(call) | _history(call, thread, breaks)
+        self._present = 0.0
+        if self.role == "interactive":
+            self.cues |= _habits(call, thread, activity)
+            self._look_elsewhere(call, now, thread, activity)
+        else:
+            # Programs keep no office hours, and do not care what their owner types elsewhere.
+            rhythm = FLAT
+            if call.stop != "tool_use":
+                kept_on = call.agent and call.client == "codex"
+                self.cues["subagent_idle" if kept_on else f"{self.role}_finished"] = 1.0
+        if not call.agent:
+            self.cues |= _signals(call, now, activity.signals.get(call.session, {}))
+        self._breaks = [log(length) for _, length in breaks[-6:]]
+        self._rhythm, self._local = rhythm, call.start + utc_offset
+        self._clock_start, self._clock_now = rhythm.clock(self._local), rhythm.clock(self._local + self.age)
+
+    def _look_elsewhere(self, call: Call, now: float, thread: Thread, activity: Activity) -> None:
+        # A log and the proxy time the same call a little differently, so its own marks are taken out.
+        own = between(thread.prompts, call.start, now)
+        if prompts := [time for time in between(activity.prompts, call.start, now) if time not in own]:
+            self.cues |= {"prompted_elsewhere": 1.0, "prompts_elsewhere": log1p(len(prompts)) / 2}
+            self._present = exp((prompts[-1] - now) / 1800)
+        if opened := [time for time in between(activity.opened, call.start, now) if time != thread.first]:
+            self.cues |= {
+                "opened_another": 1.0,
+                "others_opened": log1p(len(opened)),
+                "opened_at_once": exp(min(0.0, call.end - opened[0]) / 120),
+            }
+
+    def window(self, index: int, low: float, high: float) -> tuple[float, ...]:
+        """The values of `cues.WINDOW_CUES` for a return between two ages inside bin `index`."""
+        middle, late = (low + high) / 2, LATENESS[index]
+        lead, local = middle - self.age, self._local + middle
+        active, clock = log((self._rhythm.level(local) + 0.05) / 1.05), self._rhythm.clock(local)
+        alike = outlasted = 0.0
+        for length in self._breaks:
+            distance = (length - log(middle)) / 0.15
+            alike += exp(-0.5 * distance * distance)
+            outlasted += distance > -1
+        return (
+            active * (1 - late),
+            active * late,
+            active * late * exp(-lead / (2 * HOUR)),
+            log((clock - self._clock_start + 0.3) / (middle / HOUR + 0.3)),
+            log1p(clock - self._clock_now),
+            log((alike + 1) / (0.3 * outlasted + 1)),
+            self._present * exp(-lead / HOUR),
+        )
+
+
+def _reply(call: Call) -> dict[str, float]:
+    # No tool is a cue but those that wait on someone else: which tool ends a recorded session says more
+    # about why it was recorded than about the person.
+    flags = {
+        "tool_running": call.stop == "tool_use",
+        "delegated": call.tool in _DELEGATING,
+        "question_open": call.tool in _ASKING,
+        "asks": call.asks,
+        "self_started": call.trigger == "other" and not call.agent,
+    }
+    return {name: 1.0 for name, value in flags.items() if value}
+
+
+def _history(call: Call, thread: Thread, breaks: list[tuple[float, float]]) -> dict[str, float]:
+    return {
+        "prompts": log1p(len(between(thread.prompts, call.start - MEMORY, call.end))) - 2,
+        "breaks": log1p(len(breaks)) - 1,
+        "long_breaks": log1p(sum(length > HOUR for _, length in breaks)),
+        "just_resumed": exp(min(0.0, breaks[-1][0] - call.start) / 900) if breaks else 0.0,
+    }
+
+
+def _habits(call: Call, thread: Thread, activity: Activity) -> dict[str, float]:
+    since = call.start - MEMORY
+    prompted = max(between(thread.prompts, since, call.end), default=thread.first)
+    resumed, opened = (
+        len(between(times, since, call.start)) for times in (activity.resumed, activity.opened)
+    )
+    return {
+        "session_age": log(min(max(0.0, call.start - thread.first), MEMORY) / HOUR + 0.1) / 2,
+        "turn_length": log(min(max(0.0, call.start - prompted), DAY) / 300 + 0.1) / 2,
+        "resumes_lately": log((resumed + 1) / (opened + 2)) + 1,
+    }
+
+
+def _signals(call: Call, now: float, latest: dict[str, Signal]) -> dict[str, float]:
+    if not latest:
+        return {}
+    at = {kind: signal.at for kind, signal in latest.items()}
+    focus, blur, typed = (at.get(kind, -inf) for kind in ("focus", "blur", "typing"))
+    flags = {
+        "typing": typed > max(call.start, now - 600),
+        "focused": focus > max(blur, now - HOUR),
+        "blurred": blur > max(focus, call.start),
+        "background": "background" in latest and latest["background"].value > 0,
+        "waiting": at.get("waiting", -inf) > call.start,
+    }
+    return {name: 1.0 for name, value in flags.items() if value}

@@ -1,0 +1,156 @@
+"""The personal layer: how one person's threads differ from the crowd's, fitted for each role alone."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import xlogy
+
+from keepwarm.core.records import Call, Signal
+from keepwarm.learning import ages
+from keepwarm.learning.activity import Role
+from keepwarm.learning.clock import DAY, HOUR, UtcOffset
+from keepwarm.learning.cues import CUES
+from keepwarm.learning.examples import Example, Examples, importance
+from keepwarm.learning.hazard import Hazard
+from keepwarm.learning.params import Crowd, Layer, Params
+from keepwarm.learning.regression import Floats, fit_rates, shrink_chance, totals
+
+HISTORY = 90 * DAY
+HALF_LIFE = 21 * DAY
+
+# How far a person is expected to lie from the crowd, in the log rate: overall, by pause length, by cue.
+_LEVEL_SPREAD = 0.3
+_KNOT_SPREADS = {300: 0.3, 900: 0.3, 2400: 0.3, 1.5 * HOUR: 0.7, 4 * HOUR: 0.7, 12 * HOUR: 0.7}
+_CUE_SPREAD, _SIGNAL_SPREAD = 0.15, 0.7
+_BIN_FIRMNESS, _USABLE_FIRMNESS = 500.0, 40.0
+_CHANGE_EVIDENCE, _CHANGE_RATIO = 10.0, 5.0
+
+_KNOTS = list(_KNOT_SPREADS)
+_EDGES = np.array(ages.EDGES, dtype=float)
+_BY_BIN = np.array([[1.0, *ages.blend(middle, _KNOTS)] for middle in ages.MIDDLES])
+
+
+class _Taught(NamedTuple):
+    """An example up to the next landmark, with what never changes about it worked out once."""
+
+    example: Example
+    design: Floats
+    bins: Floats  # a row for each bin: its index, and the crowd's returns per second
+
+
+class Learner:
+    """Takes history in order and fits what it has seen so far, as often as asked."""
+
+    def __init__(self, prior: Params, utc_offset: UtcOffset, unknown: Collection[str] = ()) -> None:
+        self._prior = Params(prior.crowd)
+        self._examples = Examples(prior.crowd.hours, utc_offset, unknown)
+        self._taught: defaultdict[Role, list[_Taught]] = defaultdict(list)
+
+    def add(self, record: Call | Signal) -> None:
+        self._examples.add(record)
+
+    def fit(self, now: float) -> Params:
+        for example in self._examples.until(now):
+            self._taught[example.situation.role].append(self._prepare(example))
+        layers = {}
+        for role, taught in self._taught.items():
+            taught[:] = [each for each in taught if each.example.gap.call.start > now - HISTORY]
+            if taught and (layer := _fit_layer(self._prior.crowd, taught, now)):
+                layers[role] = layer
+        return Params(self._prior.crowd, self._examples.rhythm(now).levels, layers)
+
+    @property
+    def examples(self) -> list[Example]:
+        """Those that the last fit used."""
+        return [each.example for taught in self._taught.values() for each in taught]
+
+    def _prepare(self, example: Example) -> _Taught:
+        seen, age, end = (
+            example.situation,
+            ages.LANDMARKS[example.landmark],
+            ages.LANDMARK_ENDS[example.landmark],
+        )
+        hazard = Hazard(self._prior, seen)
+        bins = [(window[0], hazard.rate(*window)) for window in ages.windows(age, end)]
+        cues = [seen.cues.get(name, 0.0) for name in self._prior.crowd.cues]
+        return _Taught(
+            example, np.array([1.0, *ages.blend((age * end) ** 0.5, _KNOTS), *cues]), np.array(bins)
+        )
+
+
+def _fit_layer(crowd: Crowd, taught: list[_Taught], now: float) -> Layer | None:
+    gaps = [each.example.gap for each in taught]
+    start, length = np.array([(gap.call.start, gap.length) for gap in gaps]).T
+    owner = np.repeat(np.arange(len(taught)), [len(each.bins) for each in taught])
+    index, rate = np.concatenate([each.bins for each in taught]).T
+    index = index.astype(int)
+    # A bin counts once it has run out, returned in or not: anything sooner would favour returns.
+    seen = (length[owner] > _EDGES[index]) & (start[owner] + _EDGES[index + 1] <= now)
+    if not seen.any():
+        return None
+    owner, index, rate = owner[seen], index[seen], rate[seen]
+    low, high = _EDGES[index], _EDGES[index + 1]
+    back = (length[owner] <= high).astype(float)
+    spent = (np.minimum(length[owner], high) - low).clip(1.0)
+    returns, expected = (totals(owner, each, len(taught)) for each in (back, rate * spent))
+
+    late = np.array([each.example.situation.age >= ages.LONG for each in taught])
+    since = max(_last_change(now - start, returns * part, expected * part, now) for part in (late, ~late))
+    weight = np.array([importance(gap.call) for gap in gaps])
+    weight *= 0.5 ** ((now - start) / HALF_LIFE) * (start >= since) / weight.mean()
+    used = (expected > 1e-12) & (weight > 0)
+    if not used.any():
+        return None
+    design = np.array([each.design for each in taught])
+    spread = _spread(crowd, design, weight * returns, weight * expected)
+    weights = fit_rates(design[used], spread, returns[used], expected[used], weight[used])
+    by_age, by_cue = np.split(weights, [_BY_BIN.shape[1]])
+
+    smooth = _BY_BIN @ by_age
+    fitted = rate * np.exp(smooth[index] + (design[:, len(by_age) :] @ by_cue)[owner])
+    sharp = _sharpen(index, back, -np.expm1(fitted * (low - high)), weight[owner])
+    reusable = np.array([gap.usable for gap in gaps])
+    hits, tries = (totals(late, weight * returns * each, 2) for each in (reusable, 1.0))
+    usable = shrink_chance(hits, tries, np.array(crowd.usable), _USABLE_FIRMNESS)
+    return Layer(
+        bins=(smooth + sharp).clip(-20, 20).tolist(),
+        cues={name: float(value) for name, value in zip(crowd.cues, by_cue, strict=True) if value},
+        usable=(float(usable[0]), float(usable[1])),
+    )
+
+
+def _spread(crowd: Crowd, design: Floats, returns: Floats, expected: Floats) -> Floats:
+    """The prior's width for each weight, widened by pause length for someone plainly unlike the crowd."""
+    by_age = np.array([_LEVEL_SPREAD, *_KNOT_SPREADS.values()])
+    columns = design[:, : len(by_age)]
+    surprise = np.abs(np.log((returns @ columns + 2) / (expected @ columns + 2)))
+    by_cue = [_SIGNAL_SPREAD if CUES[name].topic == "signals" else _CUE_SPREAD for name in crowd.cues]
+    return np.concatenate([np.maximum(by_age, surprise - 0.5), by_cue])
+
+
+def _sharpen(index: np.ndarray, back: Floats, chance: Floats, weight: Floats) -> Floats:
+    """Each bin's further shift, for habits too punctual for a smooth curve: a timer, a lunch hour."""
+    tries, hits, forecast = (totals(index, weight * each, ages.BINS) for each in (1.0, back, chance))
+    usual = (forecast / tries.clip(1e-9)).clip(1e-6, 1 - 1e-6)
+    shift: Floats = np.log(np.log1p(-shrink_chance(hits, tries, usual, _BIN_FIRMNESS)) / np.log1p(-usual))
+    return shift
+
+
+def _last_change(ago: Floats, returns: Floats, expected: Floats, now: float) -> float:
+    """When the rate of return changed so much that older history misleads, or minus infinity."""
+    days = (ago // DAY).astype(int)
+    recent, recent_expected = (totals(days, each).cumsum() for each in (returns, expected))
+    older, older_expected = recent[-1] - recent, (recent_expected[-1] - recent_expected).clip(0)
+
+    def fit(count: Floats, usual: Floats) -> Floats:
+        result: Floats = xlogy(count, count / usual.clip(1e-9))
+        return result
+
+    evidence = (
+        fit(recent, recent_expected) + fit(older, older_expected) - fit(recent[-1:], recent_expected[-1:])
+    )
+    ratio = (recent + 0.5) * (older_expected + 0.5) / ((older + 0.5) * (recent_expected + 0.5))
+    evidence *= np.abs(np.log(ratio)) > np.log(_CHANGE_RATIO)
+    return now - (int(evidence.argmax()) + 1) * DAY if evidence.max() > _CHANGE_EVIDENCE else -np.inf

@@ -1,0 +1,43 @@
+"""The statistics that the crowd's fit and the personal one share."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import betaln, expit
+from sklearn.linear_model import PoissonRegressor
+
+Floats = NDArray[np.float64]
+
+
+def totals(groups: NDArray[np.integer | np.bool_], values: Floats, size: int = 0) -> Floats:
+    """The sum of the values in each of at least `size` numbered groups."""
+    return np.bincount(groups, values, size).astype(float)
+
+
+def fit_rates(design: Floats, spread: Floats, returns: Floats, expected: Floats, weight: Floats) -> Floats:
+    """The likeliest w in `returns ~ Poisson(expected * exp(design @ w))`, given `w ~ Normal(0, spread)`."""
+    used = design.any(axis=0)
+    weights = np.zeros(design.shape[1])
+    # Scikit-learn has no offset and one penalty for all columns: weights give the first, scaling the second.
+    exposure = weight * expected
+    model = PoissonRegressor(
+        alpha=1 / exposure.sum(), fit_intercept=False, solver="newton-cholesky", tol=1e-6, max_iter=200
+    )
+    model.fit(design[:, used] * spread[used], returns / expected, sample_weight=exposure)
+    weights[used] = model.coef_ * spread[used]
+    return weights
+
+
+def shrink_chance(hits: Floats, tries: Floats, usual: Floats, firmness: float) -> Floats:
+    """A chance that stays near `usual` unless the record is very unlike it, and then follows the record.
+
+    The prior is a mixture of two betas around `usual`: one worth `firmness` tries and, rarely, one worth one.
+    """
+    usual = usual.clip(1e-6, 1 - 1e-6)
+    means, evidence = [], []
+    for worth in (firmness, 1.0):
+        yes, no = usual * worth, (1 - usual) * worth
+        means.append((yes + hits) / (worth + tries))
+        evidence.append(betaln(yes + hits, no + (tries - hits).clip(0)) - betaln(yes, no))
+    unusual = expit(evidence[1] - evidence[0] + np.log(0.01))
+    chance: Floats = means[0] + unusual * (means[1] - means[0])
+    return chance.clip(1e-9, 1 - 1e-6)

@@ -1,0 +1,48 @@
+"""The hours of the day at which a person works."""
+
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
+from math import exp
+
+from keepwarm.learning.clock import DAY, HOUR
+
+SLOTS = 48
+SLOT = DAY // SLOTS
+HALF_LIFE = 30 * DAY
+CROWD_SLOTS = 40  # the crowd's hours count for this many of the person's own active half-hours
+_BLUR = [exp(-0.5 * (min(step, SLOTS - step) * SLOT / HOUR) ** 2) for step in range(SLOTS)]
+
+
+class Rhythm:
+    """Relative activity by local time, averaging 1 over the day."""
+
+    def __init__(self, shares: Sequence[float]) -> None:
+        total = sum(shares)
+        self.levels = [share * SLOTS / total for share in shares]
+        self._sums = [0.0, *accumulate(self.levels)]
+
+    def level(self, local: float) -> float:
+        return self.levels[int(local // SLOT) % SLOTS]
+
+    def clock(self, local: float) -> float:
+        """Hours on a clock that runs fast while the person works and all but stops while they sleep."""
+        slots, part = divmod(local / SLOT, 1)
+        days, slot = divmod(int(slots), SLOTS)
+        return (days * SLOTS + self._sums[slot] + part * self.levels[slot]) * SLOT / HOUR
+
+
+FLAT = Rhythm([1.0] * SLOTS)
+
+
+def learn_rhythm(active: Iterable[int], now: float, crowd: Sequence[float]) -> Rhythm:
+    """`active` numbers the local half-hours since the epoch that held a prompt."""
+    counts = [0.0] * SLOTS
+    for slot in active:
+        counts[slot % SLOTS] += 0.5 ** (max(0.0, now - slot * SLOT) / HALF_LIFE)
+    blurred = [
+        sum(count * _BLUR[slot - other] for other, count in enumerate(counts)) for slot in range(SLOTS)
+    ]
+    spread = sum(_BLUR)
+    return Rhythm(
+        [own / spread + CROWD_SLOTS * level / SLOTS for own, level in zip(blurred, crowd, strict=True)]
+    )
