@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -52,3 +53,18 @@ def table(values: dict[str, Any], key: str) -> dict[str, Any]:
 
 def idle_compaction_on() -> bool:
     return effective().get("idleCompaction") is not False
+
+
+def set_value(path: Path, key: str, value: object) -> None:
+    """Set one key, or remove it with None, keeping the others, their order and the file's indentation."""
+    original = files.read(path) or ""
+    values, text = parse(path, original), files.bare(original) or '{\n  "": 0\n}\n'
+    if value is None:
+        values.pop(key, None)
+    else:
+        values[key] = value
+    indent = re.search(r'^([ \t]+)"', text, re.MULTILINE)
+    written = json.dumps(values, indent=indent[1] if indent else None, ensure_ascii=False)
+    # Half a surrogate pair has no UTF-8 form, so it goes back as the escape that it came as.
+    written = written.encode(errors="backslashreplace").decode()
+    files.write(path, files.saved_like(original, written + text[len(text.rstrip()) :]))
