@@ -1,0 +1,68 @@
+"""What a token costs: list prices from genai-prices, with the user's overrides on top."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from keepwarm.core.records import Rates
+from keepwarm.providers import price_table
+from keepwarm.providers.model_names import LONGEST_NAME, family, spelled
+
+if TYPE_CHECKING:
+    from keepwarm.settings import PriceOverride
+
+_PARTS = ("input", "output", "read", "write_5m", "write_1h")
+# Models that genai-prices lacks, and that the provider lists at another model's prices.
+_PRICED_AS = {"claude-mythos-5": "claude-fable-5", "claude-mythos-5-1": "claude-fable-5-1"}
+_MIN_TOKENS = (
+    (r"claude-(fable|mythos|opus)-5|claude-(sonnet|haiku)-5-[56]", 512),
+    (r"claude-opus-4-7|claude-3(-5)?-haiku|gemini-2", 2048),
+    (r"claude-opus-4-[56]|claude-haiku-4-5|gemini", 4096),
+    (r"claude|gpt|o\d", 1024),
+)
+
+
+def unknown_model(model: str) -> str:
+    table = f"[prices.{json.dumps(model[:LONGEST_NAME])}]"
+    return f"no price is known for this model; set input, output and read under {table} in config.toml"
+
+
+class PriceBook:
+    def __init__(self, overrides: Mapping[str, PriceOverride] | None = None) -> None:
+        self._listed = price_table.load()
+        self._overrides = {spelled(name): each for name, each in (overrides or {}).items()}
+        self._schedule = lru_cache(maxsize=256)(self._build_schedule)
+
+    def rates(self, model: str, prompt_tokens: int, at: float) -> Rates | None:
+        """The rates for a whole prompt of this length at this time, or None for an unknown model."""
+        for since, above, rates in self._schedule(model):
+            if (at >= since or not since) and (prompt_tokens > above or not above):
+                return rates
+        return None
+
+    def _build_schedule(self, model: str) -> list[tuple[float, int, Rates]]:
+        """Latest date and longest prompt first."""
+        exact, name = spelled(model), family(model)
+        override = self._overrides.get(exact) or self._overrides.get(name)
+        given = override.model_dump(exclude_none=True) if override else {}
+        minimum = next((tokens for pattern, tokens in _MIN_TOKENS if re.match(pattern, name)), 0)
+        minimum = given.pop("min_tokens", minimum)
+
+        listed = (
+            self._listed.get(exact) or self._listed.get(name) or self._listed.get(_PRICED_AS.get(name, ""))
+        )
+        if not listed and "input" in given and "output" in given:
+            plain = given["input"]
+            short, long = (1.25, 2.0) if name.startswith("claude") else (1.0, 1.0)
+            write = given.get("write_5m", plain * short)
+            listed = [price_table.Price(0, 0, plain, 0, plain, write, max(write, plain * long))]
+
+        def per_token(price: price_table.Price) -> Rates:
+            parts = {part: given.get(part, getattr(price, part)) / 1e6 for part in _PARTS}
+            return Rates(**parts, min_tokens=minimum)
+
+        return [(price.since, price.above, per_token(price)) for price in reversed(listed or [])]
