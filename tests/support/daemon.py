@@ -2,8 +2,11 @@
 
 import time
 
+import httpx
+
+from keepwarm.cli.client import ask_at
 from keepwarm.simulator.process import DaemonProcess, free_port
-from tests.support.simulator import KEY, MARKER
+from tests.support.simulator import HEADERS, KEY, MARKER
 
 __all__ = ["Daemon", "free_port", "wait_for"]
 
@@ -46,6 +49,18 @@ class Daemon(DaemonProcess):
         result = super().cli(*args)
         self._printed += [result.stdout, result.stderr]
         return result
+
+    def ask(self, path, **fields):
+        """Straight over the control socket, which takes no time off a sped-up clock."""
+        return ask_at(str(self.state / "control.sock"), path, fields)
+
+    def sessions(self):
+        return self.ask("/status")["sessions"]
+
+    def post(self, body, headers=()):
+        with httpx.Client(trust_env=False, verify=False, timeout=60) as client:
+            headers = HEADERS | {"content-type": "application/json"} | dict(headers)
+            return client.post(f"{self.url}/v1/messages", content=body, headers=headers)
 
     def wait_for(self, predicate, timeout=30):
         return wait_for(predicate, timeout, lambda: self.output)

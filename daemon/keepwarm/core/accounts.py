@@ -40,7 +40,7 @@ class Accounts:
         return self.standings.get(kind, Standing())
 
     def reserve(self, pause: Pause) -> float:
-        return pause.stakes.ping if self.standing(pause.offer.kind).proven else pause.stakes.miss
+        return pause.next_cost if self.standing(pause.offer.kind).proven else pause.stakes.miss
 
     def refusal(self, pause: Pause, now: float, held: bool = False) -> str:
         """Why this pause may have no ping, whatever its plan."""

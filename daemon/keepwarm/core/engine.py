@@ -72,7 +72,14 @@ class Engine:
                 self._doubted.update(*self._requests.values())
                 for pause in list(self.pauses.values()):
                     self._stop(pause, CLOCK_STEPPED)
-            case events.Refreshed() | events.Stopped() | events.Barred() | events.Held() | events.Released():
+            case (
+                events.Refreshed()
+                | events.Resumed()
+                | events.Stopped()
+                | events.Barred()
+                | events.Held()
+                | events.Released()
+            ):
                 if event.thread in self.pauses:
                     self._amend(self.pauses[event.thread], event)
         while len(self._over) > REMEMBER_THREADS:
@@ -164,6 +171,13 @@ class Engine:
         match event:
             case events.Refreshed():
                 self._touch(pause, event.start, real=True)
+            case events.Resumed():
+                for record in event.pings:
+                    pause.attempts += record.outcome != "dropped"
+                    if record.outcome == "read":
+                        self._touch(pause, record.at, real=False)
+                    elif record.outcome in ("rewrote", "unconfirmed"):
+                        self._stop(pause, "a ping from before the daemon restarted did not read the prefix")
             case events.Stopped():
                 self._stop(pause, event.reason)
             case events.Barred():
@@ -234,9 +248,9 @@ class Engine:
         self._explain(
             pause,
             f"ping {pause.pings + 1} of {pause.pings + chosen.pings} planned (max {pause.stakes.max_pings}), "
-            f"{pause.offer.ping.read:,} tokens, {dollars(pause.stakes.ping)}: {chosen.reason}",
+            f"{pause.offer.ping.read:,} tokens, {dollars(pause.next_cost)}: {chosen.reason}",
         )
-        self._commands.append(SendPing(call.thread, record, pause.deadline, pause.offer.ping))
+        self._commands.append(SendPing(call.thread, record, pause.deadline, pause.next_ping))
 
     def _book(self, pause: Pause, record: PingRecord) -> None:
         pause.pinging = False
@@ -370,6 +384,6 @@ def _unfit(pause: Pause) -> str:
         return (
             f"nothing was cached: the prefix needs a breakpoint and {max(1, offer.rates.min_tokens):,} tokens"
         )
-    if pause.stakes.ping >= pause.stakes.saving or not pause.stakes.max_pings:
-        return f"a ping ({dollars(pause.stakes.ping)}) costs as much as it could save"
+    if pause.next_cost >= pause.stakes.saving or not pause.stakes.max_pings:
+        return f"a ping ({dollars(pause.next_cost)}) costs as much as it could save"
     return ""

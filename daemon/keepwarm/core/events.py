@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from keepwarm.core.offer import Offer
-from keepwarm.core.records import Call, Signal, Usage
+from keepwarm.core.records import Call, PingRecord, Signal, Usage
 
 
 class Event(Struct, frozen=True, gc=False):
@@ -42,6 +42,13 @@ class Refreshed(Event, frozen=True):
 
     thread: str
     start: float
+
+
+class Resumed(Event, frozen=True):
+    """An earlier run sent these pings in the thread's present pause."""
+
+    thread: str
+    pings: list[PingRecord]
 
 
 class PingAnswered(Event, frozen=True):

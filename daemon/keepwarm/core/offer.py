@@ -12,6 +12,7 @@ class Offer(Struct, frozen=True, gc=False, kw_only=True):
 
     ping: Usage  # what it should be billed: `read` is the prefix that it keeps
     rates: Rates | None  # None for an unknown model, with the reason in `unfit`
+    once: Usage = Usage()  # written besides, by a pause's first ping alone
     kind: str = ""  # carrier, route, model and client version: the unit of trust
     credential: str = ""  # a fingerprint, never the key
     entry: str = ""  # threads with the same value share one cache entry, and so one ping
@@ -39,6 +40,7 @@ class Stakes(Struct, frozen=True, gc=False):
     miss: float = 0.0  # a ping that rewrites the prefix
     saving: float = 0.0  # a bridged return
     max_pings: int = 0
+    once: float = 0.0
 
 
 def premium(rates: Rates, long: bool) -> float:
@@ -52,4 +54,5 @@ def stakes(offer: Offer, long: bool) -> Stakes:
         return Stakes()
     ping, saving = rates.cost(offer.ping), max(0.0, offer.ping.read * premium(rates, long))
     # The nudge keeps 23.999999999999996 from costing a ping.
-    return Stakes(ping, ping + saving, saving, max(0, int(premium(rates, long) / rates.read + 1e-9)))
+    cap, once = max(0, int(premium(rates, long) / rates.read + 1e-9)), rates.cost(offer.once)
+    return Stakes(ping, ping + once + saving, saving, cap, once)

@@ -3,8 +3,10 @@
 import math
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from keepwarm.core.offer import Offer, Stakes
-from keepwarm.core.records import Call
+from keepwarm.core.records import Call, Usage
 from keepwarm.core.rules import Rules
 
 
@@ -45,6 +47,15 @@ class Pause:
     @property
     def deadline(self) -> float:
         return self.expires - self.rules.guard - self.offer.upload
+
+    @property
+    def next_ping(self) -> Usage:
+        once = Usage() if self.pings else self.offer.once
+        return replace(self.offer.ping, write_5m=once.write_5m, write_1h=once.write_1h)
+
+    @property
+    def next_cost(self) -> float:
+        return self.stakes.ping + (0.0 if self.pings else self.stakes.once)
 
     @property
     def pings_left(self) -> int:

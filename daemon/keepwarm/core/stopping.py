@@ -37,12 +37,12 @@ def _steps(pause: Pause, first: float, forecaster: Forecaster) -> list[Step]:
     covers = [time + pause.lifetime for time in times]
     usable, away = forecaster.outlook(pause.call, [first, max(first, pause.expires), *covers])
     # A later ping leaves just before the previous one's cover ends, and only if nobody is back by then.
-    sent = [1.0, *away[1:]]
+    costs = [pause.next_cost, *(chance * pause.stakes.ping for chance in away[1:])]
     lost_after, stakes = pause.warmed + pause.offer.outlives, pause.stakes
     steps = []
     for index, (time, cover) in enumerate(zip(times, covers, strict=True)):
         chance = usable[index + 1] if lost_after < cover <= pause.offer.compacts_at else 0.0
-        steps.append(Step(time, cover, chance, chance * stakes.saving - sent[index] * stakes.ping))
+        steps.append(Step(time, cover, chance, chance * stakes.saving - costs[index]))
     return steps
 
 

@@ -43,7 +43,7 @@ def is_long(marker: dict[str, Any]) -> bool:
 
 
 def _read(role: str, content: Any) -> Part:
-    blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content or []
+    blocks: list[Any] = [{"type": "text", "text": content}] if isinstance(content, str) else content or []
     if role == "system" and blocks and blocks[0].get("text", "").startswith(_BILLING_BLOCK):
         blocks = blocks[1:]  # the API drops it before caching
     marks, digests, unanswered = [], [], set()

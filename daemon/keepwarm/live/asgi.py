@@ -1,0 +1,28 @@
+"""The little of ASGI that the proxy and the control socket share."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any
+
+Scope = dict[str, Any]
+Receive = Callable[[], Awaitable[dict[str, Any]]]
+Send = Callable[[dict[str, Any]], Awaitable[None]]
+
+
+async def respond(send: Send, status: int, json: bytes) -> None:
+    headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(json))]
+    await send({"type": "http.response.start", "status": status, "headers": headers})
+    await send({"type": "http.response.body", "body": json})
+
+
+async def race(work: Coroutine[Any, Any, None], hung_up: Awaitable[object]) -> None:
+    """Do `work`, unless the client hangs up first."""
+    task, watcher = asyncio.create_task(work), asyncio.ensure_future(hung_up)
+    watcher.add_done_callback(lambda _: task.cancel())
+    try:
+        await task
+    except asyncio.CancelledError:
+        if not watcher.done():
+            raise
+    finally:
+        watcher.cancel()
