@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from keepwarm.core.records import Call
 from keepwarm.store.rows import CALLS
 
-LOGGED, LIVE = 1, 2
+# Who has seen a call. ORIGINAL is a log that is not known to have copied it from another.
+LOGGED, LIVE, ORIGINAL = 1, 2, 4
 # Readers start an id with this where the log does not hold the provider's.
 LOCAL_ID = "local:"
 # Such a call is the one that the proxy saw if its prompt is the same size and their times are this close.
@@ -51,17 +52,17 @@ def _stored(row: tuple[Any, ...]) -> Stored:
 
 def _twin(database: sqlite3.Connection, call: Call, source: int, taken: dict[str, Stored]) -> Stored | None:
     """The same call as the other source saw it, where the log's id is not the provider's."""
-    if source == LOGGED and not call.id.startswith(LOCAL_ID):
+    if source != LIVE and not call.id.startswith(LOCAL_ID):
         return None
     rows = database.execute(
-        f"""{_SELECT} WHERE start BETWEEN ? AND ? AND "end" >= ? AND seen = ? AND id LIKE ? AND read = ?
+        f"""{_SELECT} WHERE start BETWEEN ? AND ? AND "end" >= ? AND seen & 3 = ? AND id LIKE ? AND read = ?
         AND input + read + write_5m + write_1h = ? ORDER BY abs(start - ?)""",
         (
             call.start - LONGEST_CALL_SECONDS,
             call.end + TWIN_SECONDS,
             call.start - TWIN_SECONDS,
-            LIVE if source == LOGGED else LOGGED,
-            "%" if source == LOGGED else f"{LOCAL_ID}%",
+            LOGGED if source == LIVE else LIVE,
+            f"{LOCAL_ID}%" if source == LIVE else "%",
             call.usage.read,
             call.usage.prompt,
             call.start,
@@ -71,27 +72,34 @@ def _twin(database: sqlite3.Connection, call: Call, source: int, taken: dict[str
 
 
 def _combine(old: Stored, call: Call, source: int) -> Call:
-    first = old.call
-    if source == LOGGED and old.seen & LOGGED and call.thread != first.thread:
-        return first  # a fork's copy of it
+    first, seen = old.call, old.seen | source
+    if source & old.seen & LOGGED and call.thread != first.thread:
+        if old.seen & ORIGINAL or not source & ORIGINAL:
+            return first  # `call` is a fork's copy
+        if not old.seen & LIVE:
+            return call
     # A log knows best what the call was for, and the wire when it left, where it went and what it cost.
-    story = call if source == LOGGED or not old.seen & LOGGED else first
-    wire = call if source == LIVE or not old.seen & LIVE else first
+    if source == LIVE:
+        story, wire = first if old.seen & LOGGED else call, call
+    else:
+        story, wire = call if source & ORIGINAL or not old.seen & LIVE else first, first
     other = first if story is call else call
+    both = seen & (LOGGED | LIVE) == LOGGED | LIVE
     usage = max(wire.usage, first.usage, call.usage, key=lambda each: each.prompt)
     return replace(
         story,
         id=first.id,
-        start=wire.start if (old.seen | source) & LIVE else first.start,
-        end=max(first.end, call.end) if old.seen == source else wire.end,
+        start=wire.start,
+        end=wire.end if both else max(first.end, call.end),
         usage=replace(usage, output=max(first.usage.output, call.usage.output)),
-        route=wire.route if first.route == "anthropic" else first.route,
+        route=wire.route if both or first.route == "anthropic" else first.route,
         project=story.project or other.project,
         entrypoint=other.entrypoint if story.entrypoint == "unknown" else story.entrypoint,
         tool=story.tool or other.tool,
+        trigger=other.trigger if story.trigger == "other" and not both else story.trigger,
         compacted=first.compacted or call.compacted,
         effort=story.effort or other.effort,
         # Logs and the proxy digest a shape differently, so a thread's digests must come from one of them.
-        shape=story.shape if (old.seen | source) == LOGGED | LIVE else story.shape or other.shape,
+        shape=story.shape if both else story.shape or other.shape,
         miss_reason=story.miss_reason or other.miss_reason,
     )

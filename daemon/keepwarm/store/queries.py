@@ -50,13 +50,20 @@ class Store:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def add_calls(self, calls: Iterable[Call], *, logged: bool = False) -> list[Call]:
-        """Store calls seen live, or read from a log. Returns the new and changed ones, as now stored."""
+    def add_calls(self, calls: Iterable[Call]) -> list[Call]:
+        """Store calls that were seen live. Returns the new and changed ones, as now stored."""
+        return self._merge(calls, merge.LIVE)
+
+    def add_logged(self, calls: Iterable[Call], *, copies: bool = False) -> list[Call]:
+        """The same for calls from a log. A copy counts only until its original turns up."""
+        return self._merge(calls, merge.LOGGED if copies else merge.LOGGED | merge.ORIGINAL)
+
+    def _merge(self, calls: Iterable[Call], source: int) -> list[Call]:
         changed: list[Call] = []
         pending = iter(calls)
         while batch := list(islice(pending, BATCH)):
             with self._writing() as database:
-                rows = merge.merged(database, batch, merge.LOGGED if logged else merge.LIVE)
+                rows = merge.merged(database, batch, source)
                 _write(database, CALLS.upsert, [CALLS.row(*row) for row in rows])
             changed += [row.call for row in rows]
         return changed

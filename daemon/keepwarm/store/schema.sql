@@ -13,7 +13,7 @@ CREATE TABLE calls (
     stop TEXT NOT NULL, tool TEXT NOT NULL, "trigger" TEXT NOT NULL,
     asks BOOLEAN NOT NULL, compacted BOOLEAN NOT NULL, side BOOLEAN NOT NULL,
     route TEXT NOT NULL, effort TEXT NOT NULL, shape TEXT NOT NULL, miss_reason TEXT NOT NULL,
-    seen INTEGER NOT NULL,  -- 1 in a log, 2 live, 3 both
+    seen INTEGER NOT NULL,  -- flags: who has seen it (merge.py)
     alias TEXT              -- the call's other id, where its log and the proxy name it differently
 );
 CREATE INDEX calls_by_start ON calls (start);

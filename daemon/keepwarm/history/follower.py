@@ -1,0 +1,91 @@
+"""Follows growing logs for the daemon, at almost no cost while nothing happens.
+
+Each poll looks at the few most recently active logs and folders. The rest are swept now and then, often
+enough to notice a resumed session before its cache expires.
+"""
+
+import os
+import time
+from collections.abc import Callable
+from heapq import nlargest
+
+from keepwarm.core.records import Call
+from keepwarm.history import files
+from keepwarm.history.files import Folder, Log
+from keepwarm.history.importer import read_logs
+from keepwarm.store import Store
+
+SWEEP_SECONDS = 150.0
+ACTIVE_LOGS = 32
+ACTIVE_FOLDERS = 48
+POLL_BYTES = 8 * 2**20  # a backlog is spread over several polls
+
+
+class LogFollower:
+    def __init__(self, store: Store, clock: Callable[[], float] = time.time) -> None:
+        self._store, self._clock = store, clock
+        self._roots = files.roots()
+        self._swept_at: float | None = None
+        self._stamps: dict[bytes, int] = {}
+        self._folders: dict[str, int] = {}  # each known folder's time of change
+        self._active_logs: dict[str, Log] = {}
+        self._active_folders: dict[Folder, float] = {}
+        self._backlog: dict[str, Log] = {}
+
+    def poll(self) -> list[Call]:
+        """The calls that are new or changed since the last poll, in order. They are already stored."""
+        now = self._clock()
+        if self._swept_at is None or not 0 <= now - self._swept_at < SWEEP_SECONDS:
+            self._stamps, self._folders, self._swept_at = self._store.log_stamps(), {}, now
+        for folder in (*self._roots, *self._active_folders):
+            self._scan(folder)
+        for known in [*self._active_logs.values()]:
+            if log := files.look(known.path, known.format):
+                self._notice(log)
+        self._narrow()
+        return self._read() if self._backlog else []
+
+    def _scan(self, folder: Folder) -> None:
+        """List a folder if it has changed, and any folder in it that is new."""
+        try:
+            status = os.stat(folder.path)
+        except OSError:
+            return
+        if self._folders.get(folder.path) == status.st_mtime_ns:
+            return
+        self._folders[folder.path] = status.st_mtime_ns
+        active_at = status.st_mtime
+        for child in files.children(folder):
+            if isinstance(child, Log):
+                active_at = max(active_at, child.modified)
+                self._notice(child)
+            elif child.path not in self._folders:
+                self._scan(child)
+        self._active_folders[folder] = active_at
+
+    def _notice(self, log: Log) -> None:
+        self._active_logs[log.path] = log
+        if self._stamps.get(log.key) != log.stamp:
+            self._backlog[log.path] = log
+
+    def _narrow(self) -> None:
+        if len(self._active_logs) > ACTIVE_LOGS:
+            logs = nlargest(ACTIVE_LOGS, self._active_logs.values(), key=lambda log: log.modified)
+            self._active_logs = {log.path: log for log in logs}
+        if len(self._active_folders) > ACTIVE_FOLDERS:
+            self._active_folders = dict(
+                nlargest(ACTIVE_FOLDERS, self._active_folders.items(), lambda i: i[1])
+            )
+
+    def _read(self) -> list[Call]:
+        calls: dict[str, Call] = {}
+        size = 0
+        for step in read_logs(self._store, self._backlog.values()):
+            calls |= {call.id: call for call in step.calls}
+            if (size := size + step.size) >= POLL_BYTES:
+                self._stamps = self._store.log_stamps()
+                break
+        else:
+            self._stamps |= {log.key: log.stamp for log in self._backlog.values()}
+        self._backlog = {p: log for p, log in self._backlog.items() if self._stamps.get(log.key) != log.stamp}
+        return sorted(calls.values(), key=lambda call: call.start)
