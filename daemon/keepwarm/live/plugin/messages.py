@@ -1,0 +1,129 @@
+"""What the plugin and the daemon say to each other. Times are wall-clock milliseconds."""
+
+from datetime import datetime
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from keepwarm.core.records import SignalKind, Trigger, Usage
+
+PROTOCOL = 1
+Name = Annotated[str, Meta(max_length=4096)]
+Count = Annotated[int, Meta(ge=0, le=10**10)]
+
+
+class Billed(Struct):
+    input_tokens: Count = 0
+    output_tokens: Count = 0
+    cache_read_input_tokens: Count = 0
+    cache_creation_input_tokens: Count = 0
+    ephemeral_1h_input_tokens: Count | None = None
+    model: Name = ""
+
+    def usage(self, long: bool) -> Usage:
+        """`long` is the tier of a write whose lifetime the client did not report."""
+        written, named = self.cache_creation_input_tokens, self.ephemeral_1h_input_tokens
+        hour = written * long if named is None else min(named, written)
+        return Usage(
+            self.input_tokens, self.cache_read_input_tokens, written - hour, hour, self.output_tokens
+        )
+
+
+class Event(Struct, tag_field="type", tag=str.lower, rename="camel", kw_only=True):
+    n: int
+    session: Name
+
+
+class Begin(Event, kw_only=True):
+    at: float
+    agent: Name
+    step: Name
+
+
+class End(Event, kw_only=True):
+    at: float
+    start: float
+    agent: Name
+    step: Name
+    trigger: Trigger
+    login: Name
+    usage: Billed | None = None  # None if it failed or was interrupted
+    stop: Name | None = None
+    tool: Name = ""
+    text_length: Count = 0
+    asks: bool = False
+    effort: Name = ""
+    thinking: bool = True
+    adaptive: bool = True
+
+
+class Change(Event, kw_only=True):
+    """A ping would no longer repeat this step's prefix."""
+
+    agent: Name
+    step: Name
+    cause: Name
+
+
+class Signal(Event, kw_only=True):
+    at: float
+    kind: SignalKind
+    value: float = 0.0
+
+
+class Pinged(Event, kw_only=True):
+    id: Name
+    reason: Name = ""
+    status: int | None = None
+    usage: Billed | None = None
+
+
+class Limit(Struct, rename="camel"):
+    kind: Name
+    percent_used: float
+    resets_at: datetime | None = None
+
+
+class Facts(Struct, rename="camel", kw_only=True):
+    folder: Name
+    version: Name
+    project: Name
+    interactive: bool
+    session: Name
+    limits: list[Limit] = []
+    expires_at: float = 0.0  # the client's own view of the main thread's entry, which pings do not move
+    idle_compaction: bool = True
+    compaction_floor: Name = ""
+
+
+class Report(Struct, kw_only=True):
+    client: Name
+    protocol: int
+    run: Name  # the `run` of the last answer, so that a restarted daemon can ask for everything again
+    wait: bool
+    line: Name  # the status line as it is on screen
+    facts: Facts
+    events: list[Begin | End | Change | Signal | Pinged]
+
+
+class Order(Struct, rename="camel", kw_only=True):
+    id: str
+    agent: str
+    step: str
+    deadline: float
+    prompt: str
+    timeout_ms: int
+
+
+class Answer(Struct, rename="camel", kw_only=True):
+    run: str
+    heard: int = 0
+    line: str = ""
+    orders: list[Order] = []
+    again_ms: int = 0
+
+
+class Command(Struct):
+    client: Name
+    session: Name
+    words: str

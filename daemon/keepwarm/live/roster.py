@@ -1,0 +1,55 @@
+"""Which Claude Code sessions are running, from the file that each process keeps in `sessions/`."""
+
+import os
+from pathlib import Path
+
+import msgspec
+import psutil
+
+from keepwarm.core.records import SignalKind
+
+
+class _Process(msgspec.Struct, rename="camel"):
+    pid: int
+    session_id: str
+    pid_domain: str = ""
+
+
+class Roster:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder / "sessions"
+        self._running: dict[Path, _Process] = {}
+        self._kept = False  # clients that keep no such files say nothing by having none
+
+    def gone(self, session: str) -> bool:
+        return self._kept and all(each.session_id != session for each in self._running.values())
+
+    def scan(self) -> dict[str, SignalKind]:
+        """The sessions that ended since the last scan. The `.key` files beside these are never opened."""
+        before, self._running, self._kept = self._running, {}, os.path.isdir(self._folder)
+        for path in self._folder.glob("*.json") if self._kept else ():
+            try:
+                process: _Process | None = msgspec.json.decode(path.read_bytes(), type=_Process)
+            except (OSError, ValueError, msgspec.DecodeError):
+                process = before.get(path)  # caught while it was being written
+            if process and _alive(process):
+                self._running[path] = process
+        return {
+            process.session_id: "clear" if path in self._running else "exit"
+            for path, process in before.items()
+            if self.gone(process.session_id)
+        }
+
+
+def _alive(process: _Process) -> bool:
+    """A killed client leaves its file behind."""
+    try:
+        if "pid:[" in process.pid_domain and not process.pid_domain.endswith(
+            os.readlink("/proc/self/ns/pid")
+        ):
+            return True  # in a container, where its pid means nothing here
+        return psutil.Process(process.pid).status() != psutil.STATUS_ZOMBIE
+    except (psutil.NoSuchProcess, ValueError, OverflowError):
+        return False
+    except (psutil.AccessDenied, OSError):
+        return True
