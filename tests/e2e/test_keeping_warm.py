@@ -190,7 +190,9 @@ def test_a_client_that_wastes_its_cache_is_told_where(provider):
         for number in range(4):
             Conversation(daemon.url, topic=f"The time is {number}").say()
         plain = [{"role": "user", "content": filler(9000)}]
-        Conversation(daemon.url, session="bare").say(system="Be brief", messages=plain)
+        Conversation(daemon.url, headers={"x-keepwarm-session": "bare"}).say(
+            system="Be brief", messages=plain
+        )
         changing, bare = daemon.status()["notices"]
         assert "keeps changing its prefix at system block 0" in changing
         assert bare.startswith("bare sends no cache breakpoint")

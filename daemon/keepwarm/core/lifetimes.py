@@ -67,7 +67,8 @@ class Lifetimes:
                 best, cut = score, index
         return [gap for gap, hit in gaps[:cut] if hit], [gap for gap, hit in gaps[cut:] if not hit]
 
-    def estimate(self, route: str, model: str, nominal: float) -> Lifetime:
+    def estimate(self, route: str, model: str, nominal: float, may_last: float = 0.0) -> Lifetime:
+        """`nominal` and `may_last` are the least and most that the provider's documents suggest."""
         hits, misses = self._split((route, model))
         longest = hits[-1] if hits else 0.0
         if sum(gap < nominal for gap in misses) >= EVIDENCE:
@@ -79,7 +80,7 @@ class Lifetimes:
             unfit = f"this cache has outlived all of your pauses unaided, up to {span(longest)}"
         elif self._pinged_run[route, model] >= (PINGED_RUN_SURE if misses else PINGED_RUN_UNSURE):
             unfit = "left unpinged this once, to measure how long the cache lasts by itself"
-        return Lifetime(safe, longest, unfit)
+        return Lifetime(safe, max(longest, min([may_last, *misses])), unfit)
 
     def measured(self) -> list[dict[str, object]]:
         rows: list[dict[str, object]] = []

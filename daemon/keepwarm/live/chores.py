@@ -10,6 +10,7 @@ from datetime import UTC
 
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
+from keepwarm.history.follower import LogFollower
 from keepwarm.learning import RETRAIN_SECONDS
 from keepwarm.learning.params import load_params
 from keepwarm.live.keeper import Keeper
@@ -77,8 +78,6 @@ class Chores:
     async def _start_learning(self) -> None:
         await self._attempt("importing history", lambda: _child("keepwarm.history"))
         await self._attempt("reading history", self._recall)
-        from keepwarm.history.follower import LogFollower
-
         follower = LogFollower(self._store)
 
         async def follow() -> None:

@@ -1,5 +1,6 @@
 """Answers to the user's commands."""
 
+import asyncio
 import os
 from typing import Annotated
 
@@ -66,7 +67,11 @@ class Desk:
     async def status(self, _: Nothing) -> dict[str, object]:
         keeper = self._keeper
         now = keeper.catch_up()
-        views = [self.view(thread, now)[0] for thread in keeper.seats]
+        views = []
+        for thread in list(keeper.seats):
+            if thread in keeper.seats:
+                views.append(self.view(thread, now)[0])
+            await asyncio.sleep(0)  # each view is a forecast, and real requests must not wait for them all
         views.sort(key=lambda view: (view.state == "expired", view.idle_for))
         accounts = (keeper.dry if keeper.mode == "dry-run" else keeper.live).accounts
         notices = list(self.notices)

@@ -27,7 +27,7 @@ def replay_offer(
     )
     if request.exact_lifetime or offer.asked_long:
         return offer
-    safe, outlives, unfit = measured.estimate(call.route, call.model, request.lifetimes[0])
+    safe, outlives, unfit = measured.estimate(call.route, call.model, request.lifetimes[0], request.may_last)
     return replace(
         offer, lifetimes=(safe, request.lifetimes[1]), outlives=outlives, unfit=offer.unfit or unfit
     )

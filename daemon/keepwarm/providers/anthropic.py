@@ -96,7 +96,8 @@ def _is_side(who: Sender, headers: Headers, tools: Part, last: Part, marked_role
     # A tool loop can be marked where a recap is, but a recap always adds text of its own.
     if who.agent or (last.has_tool_result and not last.has_text):
         return False
-    return marked_role in ("", "assistant")
+    # With caching turned off no request is marked, but only a title also comes without tools.
+    return marked_role == "assistant" if marked_role else not tools.blocks
 
 
 def _unfit(fields: _Body, messages: list[Part]) -> str:

@@ -34,6 +34,7 @@ class Request(Struct, kw_only=True):
     price_factor: float = 1.0  # fast mode, regional inference
     lifetimes: tuple[float, float] = (300.0, 3600.0)
     exact_lifetime: bool = True  # if not, `lifetimes` is a first guess and the rest is measured
+    may_last: float = 0.0  # until then, how long an entry may survive unaided
     reports_writes: bool = True  # if not, the whole prompt counts as cached
     ping_output: int = 1
     unfit: str = ""  # why it must not be replayed
