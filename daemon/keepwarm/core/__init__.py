@@ -2,5 +2,6 @@
 
 A driver feeds `Engine.handle` the past-tense facts in `events` and carries out the imperatives in
 `commands`. The daemon, its dry-run and the backtest are three such drivers, and the engine cannot tell
-them apart. `engine` owns every change to a thread; the other modules are the rules that it consults.
+them apart. `board` holds every thread's state, which only `listening` and `pinging` change; the other
+modules are the rules that they consult.
 """

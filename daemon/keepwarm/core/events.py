@@ -37,17 +37,21 @@ class RequestFinished(Event, frozen=True):
     reused: int | None = None  # what it would have read, from a driver whose pings are pretended
 
 
-class Refreshed(Event, frozen=True):
-    """Something outside this engine read the thread's whole prefix at `start`."""
+class Amendment(Event, frozen=True):
+    """A change to one thread's present pause."""
 
     thread: str
+
+
+class Refreshed(Amendment, frozen=True):
+    """Something outside this engine read the thread's whole prefix at `start`."""
+
     start: float
 
 
-class Resumed(Event, frozen=True):
+class Resumed(Amendment, frozen=True):
     """An earlier run sent these pings in the thread's present pause."""
 
-    thread: str
     pings: list[PingRecord]
 
 
@@ -72,27 +76,24 @@ class PingFailed(Event, frozen=True):
     retry_after: float = 0.0
 
 
-class Stopped(Event, frozen=True):
+class Stopped(Amendment, frozen=True):
     """No more pings until the thread's next request: the prefix changed, or its carrier is gone."""
 
-    thread: str
     reason: str
 
 
-class Barred(Event, frozen=True):
+class Barred(Amendment, frozen=True):
     """No pings for now. An empty reason lifts the bar."""
 
-    thread: str
     reason: str
 
 
-class Held(Event, frozen=True):
-    thread: str
+class Held(Amendment, frozen=True):
     until: float
 
 
-class Released(Event, frozen=True):
-    thread: str
+class Released(Amendment, frozen=True):
+    """The user is done with it."""
 
 
 class Signalled(Event, frozen=True):

@@ -9,6 +9,8 @@ from keepwarm.core.offer import Offer, Stakes
 from keepwarm.core.records import Call, Usage
 from keepwarm.core.rules import Rules
 
+NEARLY_ALL = 0.9  # the share of its prefix that a read must reach to count
+
 
 @dataclass(slots=True, eq=False)
 class Pause:

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from keepwarm.core.engine import IN_FLIGHT, Engine
+from keepwarm.core.engine import Engine
 from keepwarm.core.pause import Pause
 from keepwarm.core.stopping import Plan
 from keepwarm.core.wording import span
@@ -37,7 +37,7 @@ def describe(engine: Engine, pause: Pause, now: float) -> tuple[View, Plan | Non
     state: State
     chosen = None
     if engine.in_flight(pause):
-        state, reason = "active", IN_FLIGHT
+        state, reason = "active", "a request is in flight"
     elif now >= pause.expires:
         state, reason = "expired", pause.stopped or pause.barred or pause.waiting or "its lifetime ran out"
     elif pause.stopped:
