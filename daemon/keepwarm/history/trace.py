@@ -56,7 +56,8 @@ class Trace(NamedTuple):
 
 def read_trace(path: str | os.PathLike[str]) -> Trace:
     opener = gzip.open if os.fspath(path).lower().endswith(".gz") else open
-    calls, cut = [], set()
+    calls: list[Call] = []
+    cut = set()
     try:
         with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
             for row in _rows(file):

@@ -6,8 +6,9 @@ table once per installed version, and it is kept in the state folder.
 
 import os
 import sys
+import threading
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.util import find_spec
 from typing import Any
@@ -59,6 +60,20 @@ def load() -> dict[str, list[Price]]:
             copy.write(child.stdout)
         os.replace(draft, path)
     return msgspec.json.decode(child.stdout, type=Table).models
+
+
+@contextmanager
+def loading() -> Iterator[None]:
+    """Load the table while the block runs, so that a first run's child works beside it."""
+
+    def attempt() -> None:
+        with suppress(KeepwarmError):  # the next `load` reports it
+            load()
+
+    thread = threading.Thread(target=attempt)
+    thread.start()
+    yield
+    thread.join()
 
 
 def _source() -> str:

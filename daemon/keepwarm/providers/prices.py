@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
+from keepwarm import paths
 from keepwarm.core.records import Rates
 from keepwarm.providers import price_table
 from keepwarm.providers.model_names import LONGEST_NAME, family, spelled
@@ -29,6 +31,15 @@ _MIN_TOKENS = (
 def unknown_model(model: str) -> str:
     table = f"[prices.{json.dumps(model[:LONGEST_NAME])}]"
     return f"no price is known for this model; set input, output and read under {table} in config.toml"
+
+
+def configured_overrides() -> Mapping[str, PriceOverride]:
+    """The user's overrides. Loading the settings takes 0.1 s, which a user who has none is spared."""
+    if not os.path.exists(paths.config_file()) and "KEEPWARM_PRICES" not in os.environ:
+        return {}
+    from keepwarm.settings import load_settings
+
+    return load_settings().prices
 
 
 class PriceBook:

@@ -12,6 +12,8 @@ VERSION = "0001"  # the newest migration
 BUSY_SECONDS = 5.0
 # A larger store is checked in full only after a query has met damage, since the check reads every page.
 ALWAYS_CHECK_BYTES = 16 * 2**20
+_STAMP = f"""CREATE TABLE alembic_version (version_num VARCHAR(32) NOT NULL PRIMARY KEY);
+INSERT INTO alembic_version VALUES ('{VERSION}');"""
 
 
 class StoreError(KeepwarmError):
@@ -124,7 +126,7 @@ def _create(path: str) -> None:
             os.unlink(leftover)
     os.close(os.open(draft, os.O_CREAT | os.O_WRONLY | os.O_TRUNC, 0o600))
     with closing(_connect(draft)) as connection:
-        connection.executescript(f"BEGIN; {schema} INSERT INTO alembic_version VALUES ('{VERSION}'); COMMIT")
+        connection.executescript(f"BEGIN; {schema} {_STAMP} COMMIT")
         connection.execute("PRAGMA journal_mode = WAL")
     os.replace(draft, path)
 

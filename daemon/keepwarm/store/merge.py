@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from keepwarm.core.records import Call
-from keepwarm.store.rows import CALLS
+from keepwarm.store.rows import CALL_COLUMNS, storable, to_call, to_row
 
 # Who has seen a call. ORIGINAL is a log that is not known to have copied it from another.
 LOGGED, LIVE, ORIGINAL = 1, 2, 4
@@ -18,7 +18,8 @@ LOCAL_ID = "local:"
 TWIN_SECONDS = 60.0
 LONGEST_CALL_SECONDS = 1800.0
 
-_SELECT = f"SELECT {CALLS.columns}, seen, alias FROM calls"
+_SELECT = f"SELECT {CALL_COLUMNS}, seen, alias FROM calls"
+_UPSERT = f"INSERT OR REPLACE INTO calls VALUES ({', '.join('?' * len(_SELECT.split(',')))})"
 
 
 class Stored(NamedTuple):
@@ -27,8 +28,18 @@ class Stored(NamedTuple):
     alias: str | None
 
 
-def merged(database: sqlite3.Connection, calls: Sequence[Call], source: int) -> list[Stored]:
-    """The rows that `calls` add or change."""
+def save(database: sqlite3.Connection, calls: Sequence[Call], source: int) -> list[Call]:
+    """Write what `calls` add or change, and return those calls as they are now stored."""
+    changed = _merged(database, calls, source)
+    rows = [to_row(*each) for each in changed]
+    try:
+        database.executemany(_UPSERT, rows)
+    except UnicodeEncodeError:
+        database.executemany(_UPSERT, map(storable, rows))
+    return [each.call for each in changed]
+
+
+def _merged(database: sqlite3.Connection, calls: Sequence[Call], source: int) -> list[Stored]:
     ids = json.dumps([call.id for call in calls])
     among = "IN (SELECT value FROM json_each(?1))"
     rows = database.execute(f"{_SELECT} WHERE id {among} UNION ALL {_SELECT} WHERE alias {among}", [ids])
@@ -47,7 +58,7 @@ def merged(database: sqlite3.Connection, calls: Sequence[Call], source: int) -> 
 
 
 def _stored(row: tuple[Any, ...]) -> Stored:
-    return Stored(CALLS.record(row), *row[-2:])
+    return Stored(to_call(row), *row[-2:])
 
 
 def _twin(database: sqlite3.Connection, call: Call, source: int, taken: dict[str, Stored]) -> Stored | None:

@@ -1,25 +1,31 @@
-"""Everything that keepwarm asks of its store."""
+"""Everything that keepwarm asks of its store.
+
+What `audit` and the importer need runs on the sqlite3 module alone, because importing SQLAlchemy would take
+longer than the rest of an audit. All else goes through `books`.
+"""
 
 import os
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from itertools import islice
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import msgspec
 
 from keepwarm import paths
 from keepwarm.core.records import Call, PingRecord, Rescue, Signal
 from keepwarm.store import file, merge
-from keepwarm.store.rows import CALLS, PINGS, RESCUES, SIGNALS, Record, Table, storable
+from keepwarm.store.rows import CALL_COLUMNS, Record, to_call, to_record, to_row
+
+if TYPE_CHECKING:
+    from keepwarm.store.books import Books
 
 T = TypeVar("T")
 
-BATCH = 500  # rows per transaction or page, so that a ping's ledger write never waits long
-KEEP_DRY_RUN_DAYS = 90
-KEEP_SIGNALS_DAYS = 180
+BATCH = 500  # calls per transaction or page, so that a ping's ledger write never waits long
 
 
 class Store:
@@ -31,7 +37,7 @@ class Store:
         self._lock = threading.Lock()
         if self.set_aside:
             # The daemon must learn that its mode and budget are gone, even if another command found out.
-            self.put("set_aside", self.set_aside)
+            self.put("set_aside", self.set_aside.encode(errors="replace").decode())
 
     @classmethod
     def open(cls) -> Self:
@@ -58,43 +64,38 @@ class Store:
         """The same for calls from a log. A copy counts only until its original turns up."""
         return self._merge(calls, merge.LOGGED if copies else merge.LOGGED | merge.ORIGINAL)
 
-    def _merge(self, calls: Iterable[Call], source: int) -> list[Call]:
-        changed: list[Call] = []
-        pending = iter(calls)
-        while batch := list(islice(pending, BATCH)):
-            with self._writing() as database:
-                rows = merge.merged(database, batch, source)
-                _write(database, CALLS.upsert, [CALLS.row(*row) for row in rows])
-            changed += [row.call for row in rows]
-        return changed
-
     def calls(self, since: float = 0.0) -> Iterator[Call]:
         """In order of their start, a page at a time."""
-        return self._stream(CALLS, since)
+        query = f"""SELECT {CALL_COLUMNS}, start, rowid FROM calls
+            WHERE (start, rowid) > (?, ?) ORDER BY start, rowid LIMIT {BATCH}"""
+        after: Sequence[Any] = (since, -1)
+        while rows := self._read(query, *after):
+            yield from map(to_call, rows)
+            after = rows[-1][-2:]
 
     def add_signals(self, signals: Iterable[Signal]) -> None:
-        self._change(SIGNALS.upsert, [SIGNALS.row(each) for each in signals])
+        self._put("signals", [to_row(each) for each in signals])
 
     def signals(self, since: float = 0.0) -> list[Signal]:
-        return list(self._stream(SIGNALS, since))
+        return self._since("signals", Signal, since)
 
     def put_pings(self, records: Iterable[PingRecord], dry: bool) -> None:
-        self._change(PINGS.upsert, [PINGS.row(each, dry) for each in records])
+        self._put("pings", [to_row(each, dry) for each in records])
 
     def pings(self, since: float = 0.0, dry: bool = False) -> list[PingRecord]:
-        return list(self._stream(PINGS, since, f"dry = {dry:d}"))
+        return self._since("pings", PingRecord, since, dry=dry)
 
     def add_rescues(self, records: Iterable[Rescue], dry: bool) -> None:
-        self._change(RESCUES.upsert, [RESCUES.row(each, dry) for each in records])
+        self._put("rescues", [to_row(each, dry) for each in records])
 
     def rescues(self, since: float = 0.0, dry: bool = False) -> list[Rescue]:
-        return list(self._stream(RESCUES, since, f"dry = {dry:d}"))
+        return self._since("rescues", Rescue, since, dry=dry)
 
     def get(self, key: str, type: Any, default: T) -> T:
         rows = self._read('SELECT value FROM state WHERE "key" = ?', key)
         try:
             return msgspec.json.decode(rows[0][0], type=type) if rows else default
-        except msgspec.DecodeError as error:
+        except ValueError as error:
             raise file.StoreError(f"{self.path}: the stored {key!r} is unreadable: {error}") from error
 
     def put(self, key: str, value: object) -> None:
@@ -102,7 +103,7 @@ class Store:
             encoded = msgspec.json.encode(value)
         except UnicodeEncodeError as error:
             raise file.StoreError(f"cannot store {key!r}: {error}") from error
-        self._change("INSERT OR REPLACE INTO state VALUES (?, ?)", [(key, encoded)])
+        self._put("state", [(key, encoded)])
 
     def log_stamps(self) -> dict[bytes, int]:
         """Each log's stamp from when it was last read to its end."""
@@ -114,34 +115,43 @@ class Store:
 
     def put_log_progress(self, rows: Sequence[tuple[bytes, int, bytes]]) -> None:
         """Each row is a path, a stamp and the reader's progress."""
-        self._change("INSERT OR REPLACE INTO log_files VALUES (?, ?, ?)", rows)
+        if rows:
+            with self._writing() as database:
+                database.executemany("INSERT OR REPLACE INTO log_files VALUES (?, ?, ?)", rows)
 
     def prune(self, now: float) -> None:
-        """Drop what has no more use. Calls and the real ledger stay for good."""
-        for table in (PINGS, RESCUES):
-            self._change(
-                f"DELETE FROM {table.name} WHERE dry AND at < ?", [(now - KEEP_DRY_RUN_DAYS * 86400,)]
-            )
-        self._change("DELETE FROM signals WHERE at < ?", [(now - KEEP_SIGNALS_DAYS * 86400,)])
-        vanished = [(path,) for path in self.log_stamps() if not os.path.exists(path)]
-        self._change("DELETE FROM log_files WHERE path = ?", vanished)
+        """Drop old dry-run rows, old signals and vanished logs. Calls and the real ledger stay for good."""
+        vanished = [path for path in self.log_stamps() if not os.path.exists(path)]
+        with self._using():
+            self._books.prune(now, vanished)
 
-    def _stream(self, table: Table[Record], since: float, only: str = "1") -> Iterator[Record]:
-        query = f"""SELECT {table.columns}, {table.time}, rowid FROM {table.name}
-            WHERE {only} AND ({table.time}, rowid) > (?, ?) ORDER BY {table.time}, rowid LIMIT {BATCH}"""
-        after: Sequence[Any] = (since, -1)
-        while rows := self._read(query, *after):
-            yield from map(table.record, rows)
-            after = rows[-1][-2:]
+    @cached_property
+    def _books(self) -> "Books":
+        from keepwarm.store.books import Books
+
+        return Books(self._database)
+
+    def _put(self, table: str, rows: Sequence[Sequence[Any]]) -> None:
+        if rows:
+            with self._using():
+                self._books.put(table, rows)
+
+    def _since(self, table: str, kind: type[Record], since: float, **equal: object) -> list[Record]:
+        with self._using():
+            rows = self._books.since(table, since, **equal)
+        return [to_record(kind, row) for row in rows]
+
+    def _merge(self, calls: Iterable[Call], source: int) -> list[Call]:
+        changed: list[Call] = []
+        pending = iter(calls)
+        while batch := list(islice(pending, BATCH)):
+            with self._writing() as database:
+                changed += merge.save(database, batch, source)
+        return changed
 
     def _read(self, query: str, *values: object) -> list[Any]:
         with self._using() as database:
             return database.execute(query, values).fetchall()
-
-    def _change(self, statement: str, rows: Sequence[Sequence[Any]]) -> None:
-        if rows:
-            with self._writing() as database:
-                _write(database, statement, rows)
 
     @contextmanager
     def _using(self) -> Iterator[sqlite3.Connection]:
@@ -156,10 +166,3 @@ class Store:
         with self._using() as database, database:
             database.execute("BEGIN IMMEDIATE")
             yield database
-
-
-def _write(database: sqlite3.Connection, statement: str, rows: Sequence[Sequence[Any]]) -> None:
-    try:
-        database.executemany(statement, rows)
-    except UnicodeEncodeError:
-        database.executemany(statement, map(storable, rows))

@@ -162,14 +162,14 @@ def _thread(meta: _Payload, at: float, path: str) -> Call:
     own = meta.id or os.path.basename(path).removesuffix(".jsonl")
     match meta.source:
         case {"subagent": {"thread_spawn": {"parent_thread_id": str(parent)}}}:
-            session, agent = meta.session_id if meta.session_id not in (None, own) else parent, own
+            session, agent = meta.session_id if meta.session_id and meta.session_id != own else parent, own
         case {"subagent": _}:
-            session, agent = meta.session_id, own
+            session, agent = meta.session_id or own, own
         case _:
             session, agent = own, ""
     return Call(
         id="",
-        session=session or own,
+        session=session,
         agent=agent,
         project=meta.cwd or "",
         client="codex",

@@ -1,0 +1,46 @@
+"""`keepwarm audit`."""
+
+import click
+
+from keepwarm.cli.options import since_option
+
+
+@click.command()
+@since_option
+@click.option("--json", "as_json", is_flag=True, help="Print every figure as JSON.")
+@click.option("--share", is_flag=True, help="Print a few lines with no path or id.")
+def audit(since: float, as_json: bool, share: bool) -> None:
+    """Price every cache miss in your history, by cause. Needs no daemon."""
+    if as_json and share:
+        raise click.UsageError("choose --json or --share, not both")
+
+    import msgspec
+
+    from keepwarm.backtest import audit as auditing
+    from keepwarm.backtest import audit_text
+    from keepwarm.cli.importing import import_new
+    from keepwarm.providers import price_table
+    from keepwarm.providers.prices import PriceBook, configured_overrides
+    from keepwarm.store import Store
+
+    overrides = configured_overrides()
+    with Store.open() as store:
+        with price_table.loading():
+            import_new(store)
+        result = auditing.audit(store.calls(), PriceBook(overrides), since)
+        findings = store.get("findings", dict[str, str], dict[str, str]())
+    if as_json:
+        click.echo(
+            msgspec.json.format(msgspec.json.encode(msgspec.to_builtins(result) | {"findings": findings}))
+        )
+    elif result.calls:
+        lines = audit_text.shareable(result) if share else audit_text.full(result, findings)
+        click.echo("\n".join(lines).rstrip())
+    elif since:
+        click.echo("No calls in that period. Try a longer --since, or none.")
+    else:
+        click.echo(
+            "No history yet: no logs of Claude Code, Codex, OpenCode or Gemini CLI were found.\n"
+            "If yours are elsewhere, set CLAUDE_CONFIG_DIR or CODEX_HOME. "
+            "Other clients appear once they have used keepwarm's proxy."
+        )
