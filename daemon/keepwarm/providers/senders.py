@@ -2,6 +2,7 @@
 
 import re
 import secrets
+from base64 import urlsafe_b64decode
 from hashlib import blake2b
 
 from keepwarm.providers.base import Headers, Sender
@@ -43,12 +44,17 @@ def fingerprint(headers: Headers) -> str:
     return blake2b(values.encode(), key=_SALT, digest_size=8).hexdigest()
 
 
+def _jwt_claims(text: str) -> list[bytes]:
+    # Whole groups of four characters always decode, and the claims' names do not come last.
+    return [urlsafe_b64decode(each) for each in re.findall(r"\.(eyJ[\w-](?:[\w-]{4})*)", text, re.ASCII)]
+
+
 def unreplayable(headers: Headers) -> str:
     """Why this request's credential must not be kept, whatever the provider."""
     keys = " ".join(headers.get(name, "") for name in _KEY_HEADERS)
     if "sk-ant-oat" in keys or "oauth-" in headers.get("anthropic-beta", ""):
         return f"a subscription token is never kept or replayed; {USE_THE_PLUGIN}"
-    if "chatgpt-account-id" in headers:
+    if "chatgpt-account-id" in headers or any(b"chatgpt_" in claims for claims in _jwt_claims(keys)):
         return "a ChatGPT subscription token is never kept or replayed"
     if "AWS4-" in keys:
         return f"a SigV4 signature covers the body and the time, so it cannot be replayed; {USE_THE_PLUGIN}"
