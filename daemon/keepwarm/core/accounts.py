@@ -72,6 +72,26 @@ class Accounts:
         return ""
 
 
+def setback(event: RequestFinished) -> Rescue | None:
+    """A negative saving: the request wrote a shared head that it might have read, had there been no pings."""
+    call, rates = event.call, event.offer.rates
+    tokens = min(event.forgone, call.usage.written)
+    if not tokens or rates is None:
+        return None
+    return Rescue(
+        id=call.id,
+        at=call.start,
+        session=call.session,
+        agent=call.agent,
+        project=call.project,
+        model=call.model,
+        gap=0.0,
+        pings=0,
+        tokens=-tokens,
+        usd=-tokens * premium(rates, bool(call.usage.write_1h)),
+    )
+
+
 def rescue(pause: Pause, event: RequestFinished, reused: int) -> Rescue | None:
     """The saving in a request that pings bridged: only tokens that it read and that nothing else kept."""
     call, rates = event.call, event.offer.rates

@@ -35,6 +35,7 @@ class RequestFinished(Event, frozen=True):
     warm_anyway: int = 0  # at most this many of its tokens were kept by something other than pings
     continues: bool = True  # False when it is known not to extend the thread's last prefix
     reused: int | None = None  # what it would have read, from a driver whose pings are pretended
+    forgone: int = 0  # at most this many of its tokens were written because of earlier pings
 
 
 class Amendment(Event, frozen=True):

@@ -21,6 +21,7 @@ class Lifetime(NamedTuple):
 
 class Lifetimes:
     def __init__(self) -> None:
+        self.lasted: dict[str, float] = {}  # by model, the longest unaided life behind the latest estimate
         self._last: dict[str, Call] = {}
         self._gaps: defaultdict[tuple[str, str], deque[tuple[float, bool]]] = defaultdict(
             lambda: deque(maxlen=200)
@@ -46,6 +47,8 @@ class Lifetimes:
             self._pinged.discard(oldest)
         if not last or (last.route, last.model) != (call.route, call.model) or call.compacted:
             return
+        if call.effort != last.effort or (last.shape and call.shape and call.shape != last.shape):
+            return  # the prefix changed, so a miss says nothing of its lifetime
         gap, size, key = call.start - last.start, last.usage.prompt, (call.route, call.model)
         if gap < SHORTEST_GAP or not SMALLEST_PROMPT <= size <= call.usage.prompt or last.usage.write_1h:
             return
@@ -70,7 +73,7 @@ class Lifetimes:
     def estimate(self, route: str, model: str, nominal: float, may_last: float = 0.0) -> Lifetime:
         """`nominal` and `may_last` are the least and most that the provider's documents suggest."""
         hits, misses = self._split((route, model))
-        longest = hits[-1] if hits else 0.0
+        longest = self.lasted[model] = hits[-1] if hits else 0.0
         if sum(gap < nominal for gap in misses) >= EVIDENCE:
             safe = max(longest, 0.7 * misses[0])
         else:

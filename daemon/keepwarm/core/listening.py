@@ -1,7 +1,7 @@
 """What requests, signals and the user's word do to a thread."""
 
 from keepwarm.core import events
-from keepwarm.core.accounts import rescue
+from keepwarm.core.accounts import rescue, setback
 from keepwarm.core.board import Board
 from keepwarm.core.commands import (
     BookRescue,
@@ -35,6 +35,9 @@ class Listening:
         call, offer = event.call, event.offer
         doubted = event.request in self._doubted
         self.land(call.thread, event.request)
+        if loss := setback(event):
+            self._board.commands.append(BookRescue(loss))
+            self._board.accounts.losses.settle(event.at, saved=loss.usd)
         last = self._board.pauses.get(call.thread)
         if last and call.model == last.call.model and not doubted:
             self._credit(last, event)

@@ -12,10 +12,20 @@ class Entries:
 
     def __init__(self) -> None:
         self._entries: dict[int, list[float]] = {}  # most tokens it can hold, lifetime, warm until
+        self._passed: set[int] = set()
 
     def warm(self, chain: Sequence[int], at: float) -> int:
         found = (self._entries[link] for link in self._entries.keys() & chain)
         return int(max((tokens for tokens, _, until in found if until >= at), default=0))
+
+    def pass_over(self, chain: Sequence[int], marked: Sequence[int], at: float) -> None:
+        """Pings let a request read past these heads, which it would otherwise have written or refreshed."""
+        self._passed.update(marked, [link for link in chain if self.warm([link], at)][-1:])
+
+    def passed(self, chain: Sequence[int], at: float) -> int:
+        """The most tokens of a head that would be warm without pings, and may be cold because of them."""
+        self._passed = {link for link in self._passed if self.warm([link], at)}
+        return self.warm([link for link in chain if link in self._passed], at)
 
     def size(self, link: int, unknown: int) -> int:
         return int(self._entries[link][0]) if link in self._entries else unknown

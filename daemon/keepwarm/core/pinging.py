@@ -90,7 +90,7 @@ class Pinging:
         usage, prefix, rates = event.usage, pause.offer.ping.read, pause.offer.rates
         standing = self._board.accounts.standing(record.kind)
         if usage is None or not usage.prompt or rates is None:
-            self._book(pause, replace(record, outcome="unconfirmed"))
+            self._book(pause, replace(record, outcome="unconfirmed", usd=pause.stakes.miss))
             self._board.stop(
                 pause, "unconfirmed: the ping's reply held no usage, so the expiry has not moved"
             )

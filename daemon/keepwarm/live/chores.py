@@ -7,6 +7,7 @@ import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import UTC
+from subprocess import DEVNULL
 
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
@@ -106,7 +107,7 @@ class Chores:
 async def _child(module: str) -> None:
     """Heavy work runs in a short-lived process at low priority, which gives its memory back."""
     child = await asyncio.create_subprocess_exec(
-        sys.executable, "-P", "-m", module, stdin=asyncio.subprocess.DEVNULL
+        sys.executable, "-P", "-m", module, stdin=DEVNULL, stdout=DEVNULL
     )
     try:
         with suppress(OSError):

@@ -25,6 +25,7 @@ from keepwarm.live.knowledge import Knowledge
 from keepwarm.live.observed import Observed
 from keepwarm.live.proxy import Proxy
 from keepwarm.live.replay import ReplayCarrier
+from keepwarm.live.revision import Revision
 from keepwarm.live.server import Server
 from keepwarm.live.sockets import listening, notify
 from keepwarm.live.tracker import Tracker
@@ -98,6 +99,7 @@ async def _serve(
     control, desk = Control(), Desk(settings, keeper, knowledge, tracker, routes)
     desk.serve(control)
     chores = Chores(keeper, knowledge, observed, history)
+    chores.every(max(1, 60 / clock.speed), "revising savings", Revision(keeper, knowledge, history).run)
     plugin.attach(
         settings=settings,
         store=store,

@@ -23,6 +23,7 @@ class Exchange:
     reply_headers: httpx.Headers | None = None  # set for a successful reply alone
     reply: list[bytes] = field(default_factory=list)
     size: int = 0
+    complete: bool = False  # the reply came to its end
 
     def keep(self, chunks: list[bytes], chunk: bytes) -> None:
         self.size += len(chunk)

@@ -86,6 +86,7 @@ class Keeper:
             offer=replace(event.offer, barred=self._bar(self.dry, seat)),
             reused=last.offer.ping.read if last and reusable else 0,
             warm_anyway=max(event.warm_anyway, call.usage.read),
+            forgone=0,
             continues=bool(reusable),
         )
         self._run(self.dry, pretended)
@@ -167,6 +168,7 @@ class Keeper:
                     self.writer.book(command.record, dry)
                 case commands.BookRescue():
                     self.writer.book(command.rescue, dry)
+                    self.spawn(self.writer.flush(history=dry))  # `savings` may be asked right away
                 case commands.Explain() if engine is self.engine_for(command.thread):
                     log.info("%s%s: %s", "dry-run " * dry, plain(command.thread), plain(command.text))
                 case commands.SaveStanding() if not dry:

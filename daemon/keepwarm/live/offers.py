@@ -5,24 +5,25 @@ from msgspec.structs import replace
 from keepwarm.core.lifetimes import Lifetimes
 from keepwarm.core.offer import Offer
 from keepwarm.core.records import Call, Rates, Usage
-from keepwarm.providers.base import Request
+from keepwarm.live.flight import Flight
 from keepwarm.providers.prices import PriceBook, unknown_model
 
 UPLOAD_BYTES_PER_SECOND = 500_000
 
 
-def replay_offer(
-    request: Request, call: Call, prompt: Usage, size: int, prices: PriceBook, measured: Lifetimes
-) -> Offer:
+def replay_offer(flight: Flight, call: Call, prompt: Usage, prices: PriceBook, measured: Lifetimes) -> Offer:
+    request = flight.request
     prefix = prompt.prefix if request.reports_writes else prompt.prompt
     rates = prices.rates(call.model, prompt.prompt, call.start)
     offer = Offer(
         ping=Usage(input=prompt.prompt - prefix, read=prefix, output=request.ping_output),
         rates=rates and _scaled(rates, request.price_factor),
         kind=f"proxy {call.route} {call.model} {request.sender.version or call.client}",
+        credential=flight.tip.credential,
+        entry=str(hash(flight.tip)),
         lifetimes=request.lifetimes,
         asked_long=request.marks[max(request.marks)] if request.marks else False,
-        upload=min(60.0, size / UPLOAD_BYTES_PER_SECOND),
+        upload=min(60.0, len(flight.body) / UPLOAD_BYTES_PER_SECOND),
         unfit=request.unfit or ("" if rates else unknown_model(call.model)),
     )
     if request.exact_lifetime or offer.asked_long:

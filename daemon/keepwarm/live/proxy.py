@@ -127,4 +127,6 @@ class Proxy:
             return  # an unfinished response makes the server cut the connection, as the upstream did
         finally:
             await reply.aclose()
+        if exchange:
+            exchange.complete = True
         await send({"type": "http.response.body"})
