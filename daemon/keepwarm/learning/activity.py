@@ -3,6 +3,7 @@
 from bisect import bisect_right, insort
 from collections import OrderedDict
 from dataclasses import dataclass, field
+from math import inf
 from typing import Literal, TypeVar
 
 from keepwarm.core.records import Call, Signal
@@ -12,6 +13,7 @@ Role = Literal["interactive", "subagent", "headless", "program"]
 
 MEMORY = 3 * DAY  # no cue looks further back, so replaying this much restores the memory
 BREAK = 300  # a longer gap between two calls of a thread is a break
+DELEGATING_TOOLS = ("Agent", "Task")
 MAX_THREADS = 2000
 MAX_IDS = 4096
 MAX_OWN_TIMES = 64
@@ -41,6 +43,7 @@ def between(times: list[float], after: float, until: float) -> list[float]:
 class Thread:
     first: float
     last: float
+    delegated: float = -inf  # when it last started a subagent
     prompts: list[float] = field(default_factory=list)
     breaks: list[tuple[float, float]] = field(default_factory=list)  # when each ended, and its length
 
@@ -86,6 +89,8 @@ class Activity:
             if attended and gap > HOUR:
                 _note(self.resumed, call.start, MAX_TIMES)
         thread.last = max(thread.last, call.start)
+        if call.tool in DELEGATING_TOOLS:
+            thread.delegated = max(thread.delegated, call.start)
         if call.trigger == "human":
             _note(thread.prompts, call.start, MAX_OWN_TIMES)
             if attended:

@@ -40,8 +40,12 @@ def blend(age: float, knots: Sequence[float]) -> list[float]:
     return weights
 
 
-# 0 for a short break and 1 for a long absence: a cue has one weight for each.
-LATENESS = [blend(middle, (400, 2 * HOUR))[1] for middle in MIDDLES]
+def lateness(age: float) -> float:
+    """0 for a short break and 1 for a long absence: a cue has one weight for each."""
+    return blend(age, (400, 2 * HOUR))[1]
+
+
+LATENESS = [lateness(middle) for middle in MIDDLES]
 
 
 def windows(age: float, until: float) -> Iterator[tuple[int, float, float]]:

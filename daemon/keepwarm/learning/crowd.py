@@ -10,7 +10,7 @@ from keepwarm.learning import ages
 from keepwarm.learning.activity import is_prompt
 from keepwarm.learning.clock import HOUR, no_offset
 from keepwarm.learning.cues import CUES, WINDOW_CUES
-from keepwarm.learning.examples import Examples, importance
+from keepwarm.learning.examples import Examples, cached, importance
 from keepwarm.learning.params import Crowd, Params
 from keepwarm.learning.regression import Floats, fit_rates
 from keepwarm.learning.rhythm import FLAT, SLOT, learn_rhythm
@@ -18,7 +18,7 @@ from keepwarm.learning.rhythm import FLAT, SLOT, learn_rhythm
 _KNOTS = [300, 600, 1500, HOUR, 3 * HOUR, 8 * HOUR, 16 * HOUR, 40 * HOUR]
 _BASELINE = np.array([ages.blend(middle, _KNOTS) for middle in ages.MIDDLES])
 _LATENESS = np.array(ages.LATENESS)
-_BASELINE_SPREAD, _CUE_SPREAD, _ROLE_SPREAD = 4.0, 0.25, 1.0
+_BASELINE_SPREAD, _CUE_SPREAD, _ROLE_SPREAD = 4.0, 0.3, 1.0
 
 
 class Rows(NamedTuple):
@@ -30,6 +30,7 @@ class Rows(NamedTuple):
     hours: Floats  # spent in the bin
     returned: Floats
     usable: Floats
+    stake: Floats
     weight: Floats
 
 
@@ -54,14 +55,16 @@ def gather(calls: Sequence[Call], unknown: Collection[str], hours: Sequence[floa
         age, length = ages.LANDMARKS[landmark], gap.length
         # About as far ahead as a plan looks on the tier that pings at this age.
         horizon, share = (2 * HOUR, 0.4) if age < ages.LONG else (20 * HOUR, 0.6)
-        usable, weight = gap.usable, share * importance(gap.call)
+        weight = share * importance(gap.call)
+        # A return is seen from several landmarks, but counts toward the usable share from the last alone.
+        stake = cached(gap.call) if length <= ages.LANDMARK_ENDS[landmark] else 0
         for index, low, high in ages.windows(age, min(length, age + horizon, ages.LAST_TAUGHT)):
             spent, window = max(1.0, min(length, high) - low) / HOUR, seen.window(index, low, high)
-            rows.append((len(cues), index, spent, length <= high, usable, weight, *window))
+            rows.append((len(cues), index, spent, length <= high, gap.usable, stake, weight, *window))
         cues.append([seen.cues.get(name, 0.0) for name in CUES])
-    table = np.array(rows, dtype=float).reshape(-1, 6 + len(WINDOW_CUES))
+    table = np.array(rows, dtype=float).reshape(-1, 7 + len(WINDOW_CUES))
     by_row = np.array(cues).reshape(-1, len(CUES))[table[:, 0].astype(int)]
-    return Rows(table[:, 1], by_row, table[:, 6:], *table[:, 2:6].T)
+    return Rows(table[:, 1], by_row, table[:, 7:], *table[:, 2:7].T)
 
 
 def fit_crowd(people: Sequence[Rows], hours: Sequence[float], without: Collection[str] = ()) -> Params:
@@ -80,11 +83,11 @@ def fit_crowd(people: Sequence[Rows], hours: Sequence[float], without: Collectio
         np.full(len(CUES), _CUE_SPREAD * 1.4),
         np.full(len(WINDOW_CUES), _CUE_SPREAD),
     ]
-    weights = fit_rates(np.hstack(parts), np.concatenate(spreads), rows.returned, rows.hours, rows.weight)
+    weights, _ = fit_rates(np.hstack(parts), np.concatenate(spreads), rows.returned, rows.hours, rows.weight)
     baseline, level, tilt, windows = np.split(weights, np.cumsum([len(each) for each in spreads[:-1]]))
     pairs = zip(_rounded(level - tilt / 2), _rounded(level + tilt / 2), strict=True)
     long = np.array(ages.EDGES)[bins] >= ages.LONG
-    returns = [rows.returned * rows.weight * part for part in (~long, long)]
+    returns = [rows.returned * rows.stake * part for part in (~long, long)]
     short_usable, long_usable = _rounded(
         np.array([(each @ rows.usable + 1) / (each.sum() + 1) for each in returns])
     )

@@ -18,6 +18,7 @@ _HOURS = Cue(
 CUES = {
     "tool_running": Cue("last reply", "the agent is waiting on a tool"),
     "delegated": Cue("last reply", "the agent is waiting on a subagent"),
+    "left_subagent": Cue("last reply", "the turn ended just after starting a subagent"),
     "question_open": Cue("last reply", "the agent is waiting for your answer"),
     "asks": Cue("last reply", "the reply ended with a question"),
     "self_started": Cue("last reply", "the last turn began without a prompt from you"),

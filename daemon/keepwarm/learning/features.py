@@ -3,12 +3,11 @@
 from math import exp, inf, log, log1p
 
 from keepwarm.core.records import Call, Signal
-from keepwarm.learning.activity import MEMORY, Activity, Thread, between, role
+from keepwarm.learning.activity import DELEGATING_TOOLS, MEMORY, Activity, Thread, between, role
 from keepwarm.learning.ages import LATENESS
 from keepwarm.learning.clock import DAY, HOUR
 from keepwarm.learning.rhythm import FLAT, Rhythm
 
-_DELEGATING = ("Agent", "Task")
 _ASKING = ("AskUserQuestion",)
 
 
@@ -91,7 +90,7 @@ def _reply(call: Call) -> dict[str, float]:
     # about why it was recorded than about the person.
     flags = {
         "tool_running": call.stop == "tool_use",
-        "delegated": call.tool in _DELEGATING,
+        "delegated": call.tool in DELEGATING_TOOLS,
         "question_open": call.tool in _ASKING,
         "asks": call.asks,
         "self_started": call.trigger == "other" and not call.agent,
@@ -104,6 +103,8 @@ def _history(call: Call, thread: Thread, breaks: list[tuple[float, float]]) -> d
         "prompts": log1p(len(between(thread.prompts, call.start - MEMORY, call.end))) - 2,
         "breaks": log1p(len(breaks)) - 1,
         "long_breaks": log1p(sum(length > HOUR for _, length in breaks)),
+        # A subagent that was started moments before the turn ended is still at work in the background.
+        "left_subagent": float(call.stop != "tool_use" and 0 < call.start - thread.delegated < 90),
         "just_resumed": exp(min(0.0, breaks[-1][0] - call.start) / 900) if breaks else 0.0,
     }
 

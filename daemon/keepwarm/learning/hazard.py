@@ -25,8 +25,8 @@ class Hazard:
 
     def _weights(self, name: str) -> tuple[float, float]:
         early, late = self._crowd.cues.get(name, (0.0, 0.0))
-        own = self._layer.cues.get(name, 0.0) if self._layer else 0.0
-        return early + own, late + own
+        own_early, own_late = self._layer.cues.get(name, (0.0, 0.0)) if self._layer else (0.0, 0.0)
+        return early + own_early, late + own_late
 
     def rate(self, index: int, low: float, high: float) -> float:
         """Returns per second, of any kind, between two ages inside bin `index`."""

@@ -43,7 +43,7 @@ class Layer(Struct, frozen=True, forbid_unknown_fields=True):
     """How one person's threads of one role differ from the crowd."""
 
     bins: PerBin
-    cues: dict[str, Weight]
+    cues: dict[str, tuple[Weight, Weight]]
     usable: tuple[Chance, Chance]
 
 

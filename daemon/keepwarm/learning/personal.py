@@ -18,13 +18,14 @@ from keepwarm.learning.params import Crowd, Layer, Params
 from keepwarm.learning.regression import Floats, fit_rates, shrink_chance, totals
 
 HISTORY = 90 * DAY
-HALF_LIFE = 21 * DAY
+HALF_LIFE = 14 * DAY
 
 # How far a person is expected to lie from the crowd, in the log rate: overall, by pause length, by cue.
 _LEVEL_SPREAD = 0.3
-_KNOT_SPREADS = {300: 0.3, 900: 0.3, 2400: 0.3, 1.5 * HOUR: 0.7, 4 * HOUR: 0.7, 12 * HOUR: 0.7}
-_CUE_SPREAD, _SIGNAL_SPREAD = 0.15, 0.7
-_BIN_FIRMNESS, _USABLE_FIRMNESS = 500.0, 40.0
+_KNOT_SPREADS = {300: 0.2, 900: 0.2, 2400: 0.2, 1.5 * HOUR: 0.6, 4 * HOUR: 0.6, 12 * HOUR: 0.6}
+_CUE_SPREAD, _SIGNAL_SPREAD, _TILT_SPREAD = 0.18, 0.7, 0.25
+_FREE_SPREAD, _FREE_EVIDENCE, _FREE_EVIDENCE_EACH = 2.0, 6.0, 0.2
+_BIN_FIRMNESS, _USABLE_FIRMNESS = 500.0, 150.0
 _CHANGE_EVIDENCE, _CHANGE_RATIO = 10.0, 5.0
 
 _KNOTS = list(_KNOT_SPREADS)
@@ -74,9 +75,13 @@ class Learner:
         )
         hazard = Hazard(self._prior, seen)
         bins = [(window[0], hazard.rate(*window)) for window in ages.windows(age, end)]
-        cues = [seen.cues.get(name, 0.0) for name in self._prior.crowd.cues]
+        cues, middle = (
+            np.array([seen.cues.get(name, 0.0) for name in self._prior.crowd.cues]),
+            (age * end) ** 0.5,
+        )
+        tilts = cues * (ages.lateness(middle) - 0.5)
         return _Taught(
-            example, np.array([1.0, *ages.blend((age * end) ** 0.5, _KNOTS), *cues]), np.array(bins)
+            example, np.concatenate([[1.0], ages.blend(middle, _KNOTS), cues, tilts]), np.array(bins)
         )
 
 
@@ -105,18 +110,24 @@ def _fit_layer(crowd: Crowd, taught: list[_Taught], now: float) -> Layer | None:
         return None
     design = np.array([each.design for each in taught])
     spread = _spread(crowd, design, weight * returns, weight * expected)
-    weights = fit_rates(design[used], spread, returns[used], expected[used], weight[used])
+    weights = _fit_weights(design[used], spread, returns[used], expected[used], weight[used])
     by_age, by_cue = np.split(weights, [_BY_BIN.shape[1]])
 
     smooth = _BY_BIN @ by_age
     fitted = rate * np.exp(smooth[index] + (design[:, len(by_age) :] @ by_cue)[owner])
-    sharp = _sharpen(index, back, -np.expm1(fitted * (low - high)), weight[owner])
+    sharp = _sharpen(index, back, fitted * (high - low), weight[owner])
     reusable = np.array([gap.usable for gap in gaps])
     hits, tries = (totals(late, weight * returns * each, 2) for each in (reusable, 1.0))
     usable = shrink_chance(hits, tries, np.array(crowd.usable), _USABLE_FIRMNESS)
+    level, tilt = np.split(by_cue, 2)
+    pairs = np.column_stack([level - tilt / 2, level + tilt / 2]).clip(-20, 20).tolist()
     return Layer(
         bins=(smooth + sharp).clip(-20, 20).tolist(),
-        cues={name: float(value) for name, value in zip(crowd.cues, by_cue, strict=True) if value},
+        cues={
+            name: (early, late)
+            for name, (early, late) in zip(crowd.cues, pairs, strict=True)
+            if early or late
+        },
         usable=(float(usable[0]), float(usable[1])),
     )
 
@@ -127,14 +138,30 @@ def _spread(crowd: Crowd, design: Floats, returns: Floats, expected: Floats) -> 
     columns = design[:, : len(by_age)]
     surprise = np.abs(np.log((returns @ columns + 2) / (expected @ columns + 2)))
     by_cue = [_SIGNAL_SPREAD if CUES[name].topic == "signals" else _CUE_SPREAD for name in crowd.cues]
-    return np.concatenate([np.maximum(by_age, surprise - 0.5), by_cue])
+    return np.concatenate([np.maximum(by_age, surprise - 0.5), by_cue, np.full(len(by_cue), _TILT_SPREAD)])
 
 
-def _sharpen(index: np.ndarray, back: Floats, chance: Floats, weight: Floats) -> Floats:
+def _fit_weights(design: Floats, spread: Floats, returns: Floats, expected: Floats, weight: Floats) -> Floats:
+    """Close to the crowd, unless a free fit explains far more than it could in an ordinary, noisy history."""
+    close, free = (
+        fit_rates(design, each, returns, expected, weight) for each in (spread, spread.clip(_FREE_SPREAD))
+    )
+    margin = _FREE_EVIDENCE + _FREE_EVIDENCE_EACH * (weight @ returns)
+    return free.weights if free.evidence > close.evidence + margin else close.weights
+
+
+def _sharpen(index: np.ndarray, back: Floats, hazard: Floats, weight: Floats) -> Floats:
     """Each bin's further shift, for habits too punctual for a smooth curve: a timer, a lunch hour."""
-    tries, hits, forecast = (totals(index, weight * each, ages.BINS) for each in (1.0, back, chance))
-    usual = (forecast / tries.clip(1e-9)).clip(1e-6, 1 - 1e-6)
-    shift: Floats = np.log(np.log1p(-shrink_chance(hits, tries, usual, _BIN_FIRMNESS)) / np.log1p(-usual))
+    tries, hits = (totals(index, each, ages.BINS) for each in (weight, weight * back))
+
+    def chance(shift: Floats) -> Floats:
+        returns = totals(index, weight * -np.expm1(-hazard * np.exp(shift)[index]), ages.BINS)
+        return (returns / tries.clip(1e-9)).clip(1e-6, 1 - 1e-6)
+
+    shift = np.zeros(ages.BINS)
+    wanted = shrink_chance(hits, tries, chance(shift), _BIN_FIRMNESS)
+    for _ in range(8):  # one step is exact where all pauses look alike
+        shift += np.log(np.log1p(-wanted) / np.log1p(-chance(shift))).clip(-3, 3)
     return shift
 
 

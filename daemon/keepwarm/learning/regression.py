@@ -1,5 +1,7 @@
 """The statistics that the crowd's fit and the personal one share."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import betaln, expit
@@ -8,12 +10,17 @@ from sklearn.linear_model import PoissonRegressor
 Floats = NDArray[np.float64]
 
 
+class Fit(NamedTuple):
+    weights: Floats
+    evidence: float  # the log marginal likelihood by Laplace's method, up to a constant of the data
+
+
 def totals(groups: NDArray[np.integer | np.bool_], values: Floats, size: int = 0) -> Floats:
     """The sum of the values in each of at least `size` numbered groups."""
     return np.bincount(groups, values, size).astype(float)
 
 
-def fit_rates(design: Floats, spread: Floats, returns: Floats, expected: Floats, weight: Floats) -> Floats:
+def fit_rates(design: Floats, spread: Floats, returns: Floats, expected: Floats, weight: Floats) -> Fit:
     """The likeliest w in `returns ~ Poisson(expected * exp(design @ w))`, given `w ~ Normal(0, spread)`."""
     used = design.any(axis=0)
     weights = np.zeros(design.shape[1])
@@ -22,9 +29,15 @@ def fit_rates(design: Floats, spread: Floats, returns: Floats, expected: Floats,
     model = PoissonRegressor(
         alpha=1 / exposure.sum(), fit_intercept=False, solver="newton-cholesky", tol=1e-6, max_iter=200
     )
-    model.fit(design[:, used] * spread[used], returns / expected, sample_weight=exposure)
+    scaled = design[:, used] * spread[used]
+    model.fit(scaled, returns / expected, sample_weight=exposure)
     weights[used] = model.coef_ * spread[used]
-    return weights
+    logs = scaled @ model.coef_
+    fitted = exposure * np.exp(logs)
+    _, curvature = np.linalg.slogdet(np.eye(used.sum()) + (scaled.T * fitted) @ scaled)
+    return Fit(
+        weights, (weight * returns) @ logs - fitted.sum() - (model.coef_ @ model.coef_ + curvature) / 2
+    )
 
 
 def shrink_chance(hits: Floats, tries: Floats, usual: Floats, firmness: float) -> Floats:
@@ -40,4 +53,4 @@ def shrink_chance(hits: Floats, tries: Floats, usual: Floats, firmness: float) -
         evidence.append(betaln(yes + hits, no + (tries - hits).clip(0)) - betaln(yes, no))
     unusual = expit(evidence[1] - evidence[0] + np.log(0.01))
     chance: Floats = means[0] + unusual * (means[1] - means[0])
-    return chance.clip(1e-9, 1 - 1e-6)
+    return chance.clip(1e-6, 1 - 1e-6)
