@@ -1,0 +1,1 @@
+"""Times every interface. Run it with `make bench`."""

@@ -1,0 +1,63 @@
+"""An upstream that answers at once, so that all the time measured is the proxy's."""
+
+import asyncio
+import json
+import subprocess
+import sys
+from contextlib import contextmanager
+from itertools import count
+
+import uvloop
+
+from keepwarm.simulator.process import free_port
+
+USAGE = {"input_tokens": 3, "cache_read_input_tokens": 200_000, "cache_creation_input_tokens": 90}
+MESSAGE = {"id": "msg_%b", "type": "message", "role": "assistant", "model": "claude-opus-5-5", "content": []}
+EVENTS = [
+    {"type": "message_start", "message": MESSAGE | {"usage": USAGE | {"output_tokens": 1}}},
+    {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
+    *[{"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": "word "}}] * 20,
+    {"type": "content_block_stop", "index": 0},
+    {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": {"output_tokens": 20}},
+    {"type": "message_stop"},
+]
+STREAM = "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in EVENTS).encode()
+HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
+serials = count()
+
+
+class Answering(asyncio.Protocol):
+    def connection_made(self, transport):
+        self.transport, self.head, self.left = transport, b"", None
+
+    def data_received(self, data):
+        if self.left is None:
+            self.head, found, data = (self.head + data).partition(b"\r\n\r\n")
+            if not found:
+                return
+            self.left = int(self.head.lower().partition(b"content-length:")[2].split(b"\r")[0] or 0)
+        self.left -= len(data)
+        if self.left <= 0:
+            self.head, self.left, body = b"", None, STREAM % str(next(serials)).encode()
+            self.transport.write(b"%b%x\r\n%b\r\n0\r\n\r\n" % (HEAD, len(body), body))
+
+
+@contextmanager
+def instant_upstream():
+    port = free_port()
+    with subprocess.Popen([sys.executable, __file__, str(port)], stdout=subprocess.PIPE, env={}) as process:
+        process.stdout.readline()
+        try:
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            process.kill()
+
+
+async def serve(port):
+    server = await asyncio.get_running_loop().create_server(Answering, "127.0.0.1", port, backlog=1024)
+    print("ready", flush=True)
+    await server.serve_forever()
+
+
+if __name__ == "__main__":
+    uvloop.run(serve(int(sys.argv[1])))
