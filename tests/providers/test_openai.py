@@ -55,6 +55,19 @@ def test_lifetimes_follow_the_generation_and_the_options(
     assert found == (lifetime, reports_writes, ping_output, "")
 
 
+@pytest.mark.parametrize(
+    ("model", "retention", "minutes"),
+    [
+        ("gpt-6.2-sol", None, 40),
+        ("gpt-5.4", "in_memory", 60),
+        ("gpt-5.4", None, 1440),
+        ("gpt-5.5", "24h", 1440),
+    ],
+)
+def test_how_long_an_entry_may_last_unaided(model, retention, minutes):
+    assert parse(model=model, prompt_cache_retention=retention).may_last == minutes * 60
+
+
 @BOTH
 @pytest.mark.parametrize("model", ["gpt-6.2-sol", "gpt-5.5"])
 def test_a_ping_reads_everything_and_is_billed_as_foreseen(wire, model):

@@ -44,6 +44,12 @@ def _lifetimes(model: str, retention: str | None) -> tuple[float, float]:
     return 300.0, 300.0
 
 
+def _may_last(model: str, retention: str | None) -> float:
+    if has_breakpoints(model):
+        return 2400.0  # the promise is a minimum, and published measurements find it cold at 40 minutes
+    return 3600.0 if retention == "in_memory" else 86_400.0
+
+
 def _is_side(who: Sender, headers: Headers, fields: Json) -> bool:
     if who.client == "opencode":
         return not fields.get("tools")
@@ -74,7 +80,7 @@ def _pieces(item: Json) -> list[tuple[Any, Json | None]]:
 def request(headers: Headers, fields: Json, items: list[Json], *, ping_output: int, unfit: str) -> Request:
     """`items` are the messages in order, instructions first."""
     model, who = msgspec.convert(fields["model"], str), sender(headers)
-    options = fields.get("prompt_cache_options") or {}
+    options, retention = fields.get("prompt_cache_options") or {}, fields.get("prompt_cache_retention")
     pieces: list[tuple[Any, Json | None]] = [(tool, None) for tool in fields.get("tools") or ()]
     system = messages = len(pieces)
     for item in items:
@@ -96,7 +102,8 @@ def request(headers: Headers, fields: Json, items: list[Json], *, ping_output: i
         trigger=_trigger(items[-1]) if items else "other",
         effort=str(effort)[:20],
         price_factor=_TIER_PRICES.get(fields.get("service_tier", ""), 1.0),
-        lifetimes=_lifetimes(model, fields.get("prompt_cache_retention")),
+        lifetimes=_lifetimes(model, retention),
+        may_last=_may_last(model, retention),
         exact_lifetime=False,
         reports_writes=has_breakpoints(model),
         ping_output=ping_output,
