@@ -53,7 +53,8 @@ def read_logs(store: Store, logs: Iterable[files.Log]) -> Iterator[Step]:
     for log in sorted(logs, key=lambda each: (each.modified, each.path)):
         try:
             for batch in log.format.read(log.path, store.log_progress(log.key)):
-                pending.calls += [(call, call.id in batch.copies) for call in batch.calls]
+                pending.calls += batch.calls
+                pending.copies += batch.copies
                 pending.marks.append((log.key, log.stamp if batch.last else _UNFINISHED, batch.progress))
                 pending.size += batch.size
                 pending.skipped += batch.skipped
@@ -70,14 +71,14 @@ def read_logs(store: Store, logs: Iterable[files.Log]) -> Iterator[Step]:
 class _Pending(Struct):
     """Small logs are saved together, since a transaction costs more than reading one of them."""
 
-    calls: list[tuple[Call, bool]] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
+    copies: list[Call] = field(default_factory=list)
     marks: list[tuple[bytes, int, bytes]] = field(default_factory=list)
     size: int = 0
     skipped: int = 0
     unreadable: list[str] = field(default_factory=list)
 
     def save(self, store: Store) -> Step:
-        changed = store.add_logged(call for call, copy in self.calls if not copy)
-        changed += store.add_logged((call for call, copy in self.calls if copy), copies=True)
+        changed = store.add_logged(self.calls) + store.add_logged(self.copies, copies=True)
         store.put_log_progress(self.marks)
         return Step([*{call.id: call for call in changed}.values()], self.size, self.skipped, self.unreadable)

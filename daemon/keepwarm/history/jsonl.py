@@ -14,7 +14,7 @@ from keepwarm.history.log import Batch
 
 LONGEST_LINE = 64 * 2**20  # twice the largest request that an API accepts
 STRETCH = 4 * 2**20
-_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F][0-9a-fA-F]{2}")
+_HALF_PAIR = re.compile(rb"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f][0-9a-f]{2}", re.IGNORECASE)
 _BROKEN = (ValueError, RecursionError, OverflowError)
 
 
@@ -22,7 +22,7 @@ class Found:
     """What a parser has found in the present stretch."""
 
     def __init__(self, path: str) -> None:
-        self.path = path
+        self.path = path.encode(errors="replace").decode()  # parts of it get stored
         self.calls: dict[str, Call] = {}
         self.copies: set[str] = set()
 
@@ -48,7 +48,9 @@ class Parser(msgspec.Struct):
                 skipped, last = _read_stretch(file, parser, found)
                 offset = file.tell()
                 progress = msgspec.msgpack.encode((offset, _checksum(file, offset), parser))
-                yield Batch([*found.calls.values()], found.copies, skipped, offset - begin, progress, last)
+                own = [call for name, call in found.calls.items() if name not in found.copies]
+                copies = [call for name, call in found.calls.items() if name in found.copies]
+                yield Batch(own, copies, skipped, offset - begin, progress, last)
 
     @classmethod
     def _resume(cls, file: BinaryIO, progress: bytes | None) -> Self:
@@ -100,7 +102,7 @@ class _Typed(msgspec.Struct):
 def _feed_mended(line: bytes, parser: Parser, found: Found) -> bool:
     """Whether a line that failed is sound after all: blank, of no interest, or readable once mended."""
     # JavaScript cuts strings in mid-character, and the JSON parser refuses the half that is left.
-    line = _SURROGATE.sub(rb"\\ufffd", line.removeprefix(codecs.BOM_UTF8))
+    line = _HALF_PAIR.sub(lambda match: match[1] or b"?", line.removeprefix(codecs.BOM_UTF8))
     if not line.strip():
         return True
     with suppress(*_BROKEN):

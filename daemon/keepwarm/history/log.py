@@ -19,7 +19,7 @@ class Batch(NamedTuple):
     """The calls in one stretch of a log. A call that a later stretch adds to appears in both."""
 
     calls: list[Call]
-    copies: set[str]  # ids that this log may have copied from another, which then has the better claim
+    copies: list[Call]  # calls that this log may have copied from another, which then has the better claim
     skipped: int
     size: int  # bytes read
     progress: bytes  # where and how to carry on; free of text

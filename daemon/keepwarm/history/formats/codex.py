@@ -101,22 +101,33 @@ class Rollout(Parser):
             case "event_msg" if payload.type in ("task_started", "user_message"):
                 self.asked_at, self.reply = at, None
                 self.trigger = "human" if payload.type == "user_message" else self.trigger
-            case "token_usage_record" if payload.usage and payload.response_id and self.thread:
-                self.has_records = True
-                own = self.thread.agent or self.thread.session
-                copied = self.forked and payload.thread_id != own and self._replaying(at)
-                self.thread = replace(self.thread, model=payload.model or self.thread.model)
-                self._finish(None if copied else payload.response_id, payload.usage, at, found)
+            case "token_usage_record" if self.thread:
+                self._record(self.thread, payload, at, found)
             case "event_msg" if payload.info and not self.has_records and self.thread:
-                usage = payload.info.last_token_usage
-                total = payload.info.total_token_usage or usage
-                if usage and total and total != self.total:
-                    self.total = total
-                    name = f"{LOCAL_ID}{self.thread.thread}:{total.input_tokens}:{at}"
-                    self._finish(None if self._replaying(at) else name, usage, at, found)
+                self._count(self.thread, payload.info, at, found)
 
-    def _replaying(self, at: float) -> bool:
-        return self.forked and self.thread is not None and at <= self.thread.start + REPLAY_SECONDS
+    def _record(self, thread: Call, record: _Payload, at: float, found: Found) -> None:
+        if not record.usage or not record.response_id:
+            return
+        self.has_records, self.thread = True, replace(thread, model=record.model or thread.model)
+        early = at <= thread.start + REPLAY_SECONDS
+        if early:
+            found.copies.add(record.response_id)
+        replayed = early and self.forked and record.thread_id != (thread.agent or thread.session)
+        self._finish(None if replayed else record.response_id, record.usage, at, found)
+
+    def _count(self, thread: Call, info: _Info, at: float, found: Found) -> None:
+        usage = info.last_token_usage
+        total = info.total_token_usage or usage
+        if not usage or not total or total == self.total:
+            return
+        early = at <= thread.start + REPLAY_SECONDS
+        if early and self.total:  # no model answers twice so soon: this is a fork that does not say so
+            self.forked = True
+            found.calls.clear()
+        self.total = total
+        name = f"{LOCAL_ID}{thread.thread}:{total.input_tokens}:{at}"
+        self._finish(None if early and self.forked else name, usage, at, found)
 
     def _item(self, item: _Payload, at: float) -> None:
         kind = item.type or ""

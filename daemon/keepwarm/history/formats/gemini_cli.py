@@ -104,7 +104,7 @@ def _project(folder: Path) -> str:
     try:
         return (folder / ".project_root").read_text(encoding="utf-8-sig", errors="replace").strip()
     except OSError:
-        return folder.name.encode(errors="replace").decode()
+        return folder.name
 
 
 def _roots() -> list[str]:

@@ -72,7 +72,9 @@ def read(path: str, progress: bytes | None) -> Iterator[Batch]:
             database.text_factory = lambda data: data.decode(errors="replace")
             cursor = database.execute(_MESSAGES, [latest - _OVERLAP_MS])
             while rows := cursor.fetchmany(500):
-                calls, copies, skipped = [], set(), 0
+                calls: list[Call] = []
+                copies: list[Call] = []
+                skipped = 0
                 for name, session, created, updated, data, parent, session_created in rows:
                     try:
                         latest = max(latest, int(updated))
@@ -81,13 +83,11 @@ def read(path: str, progress: bytes | None) -> Iterator[Batch]:
                         skipped += 1
                         continue
                     if call := _call(database, message, name, session, created, parent):
-                        calls.append(call)
-                        if message.time.created < (session_created or 0):
-                            copies.add(call.id)
+                        (copies if message.time.created < (session_created or 0) else calls).append(call)
                 yield Batch(calls, copies, skipped, sum(len(row[4]) for row in rows), progress or b"", False)
     except sqlite3.Error as error:
         raise OSError(str(error)) from error
-    yield Batch([], set(), 0, 0, b"%d" % latest, True)
+    yield Batch([], [], 0, 0, b"%d" % latest, True)
 
 
 def _call(

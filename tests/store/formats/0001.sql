@@ -1,0 +1,21 @@
+-- A dump of a store in format 0001. Never edit it: every later version must open it.
+BEGIN TRANSACTION;
+CREATE TABLE alembic_version (version_num VARCHAR(32) NOT NULL PRIMARY KEY);
+INSERT INTO "alembic_version" VALUES('0001');
+CREATE TABLE calls ( id TEXT NOT NULL, session TEXT NOT NULL, agent TEXT NOT NULL, project TEXT NOT NULL, client TEXT NOT NULL, entrypoint TEXT NOT NULL, start FLOAT NOT NULL, "end" FLOAT NOT NULL, model TEXT NOT NULL, input INTEGER NOT NULL, read INTEGER NOT NULL, write_5m INTEGER NOT NULL, write_1h INTEGER NOT NULL, output INTEGER NOT NULL, stop TEXT NOT NULL, tool TEXT NOT NULL, "trigger" TEXT NOT NULL, asks BOOLEAN NOT NULL, compacted BOOLEAN NOT NULL, side BOOLEAN NOT NULL, route TEXT NOT NULL, effort TEXT NOT NULL, shape TEXT NOT NULL, miss_reason TEXT NOT NULL, seen INTEGER NOT NULL, alias TEXT, PRIMARY KEY (id) );
+INSERT INTO "calls" VALUES('msg_0','s','','/café','claude-code','unknown',1796000000.0,1796000002.0,'claude-opus-5-6',3,0,20000,0,40,'end_turn','','human',0,0,0,'anthropic','','','',2,NULL);
+CREATE TABLE log_files ( path BLOB NOT NULL, stamp INTEGER NOT NULL, progress BLOB NOT NULL, PRIMARY KEY (path) );
+INSERT INTO "log_files" VALUES(X'2F6C6F67732F732E6A736F6E6C',1,X'');
+CREATE TABLE pings ( id TEXT NOT NULL, at FLOAT NOT NULL, session TEXT NOT NULL, agent TEXT NOT NULL, project TEXT NOT NULL, model TEXT NOT NULL, kind TEXT NOT NULL, outcome TEXT NOT NULL, usd FLOAT NOT NULL, input INTEGER NOT NULL, read INTEGER NOT NULL, write_5m INTEGER NOT NULL, write_1h INTEGER NOT NULL, output INTEGER NOT NULL, forecast_usd FLOAT NOT NULL, dry BOOLEAN NOT NULL, PRIMARY KEY (id, dry) );
+INSERT INTO "pings" VALUES('p',1796000275.0,'s','','/café','claude-opus-5-6','proxy','read',0.004,0,20000,0,0,0,0.0,0);
+CREATE TABLE rescues ( id TEXT NOT NULL, at FLOAT NOT NULL, session TEXT NOT NULL, agent TEXT NOT NULL, project TEXT NOT NULL, model TEXT NOT NULL, gap FLOAT NOT NULL, pings INTEGER NOT NULL, tokens INTEGER NOT NULL, usd FLOAT NOT NULL, dry BOOLEAN NOT NULL, PRIMARY KEY (id, dry) );
+INSERT INTO "rescues" VALUES('r',1796000500.0,'s','','/café','claude-opus-5-6',500.0,1,20000,0.096,0);
+CREATE TABLE signals ( at FLOAT NOT NULL, session TEXT NOT NULL, kind TEXT NOT NULL, value FLOAT NOT NULL, PRIMARY KEY (at, session, kind) );
+INSERT INTO "signals" VALUES(1796000700.0,'s','exit',0.0);
+CREATE TABLE state ( "key" TEXT NOT NULL, value BLOB NOT NULL, PRIMARY KEY ("key") );
+INSERT INTO "state" VALUES('mode',X'2270617573656422');
+CREATE INDEX calls_by_alias ON calls (alias) WHERE alias IS NOT NULL;
+CREATE INDEX calls_by_start ON calls (start);
+CREATE INDEX pings_by_time ON pings (at);
+CREATE INDEX rescues_by_time ON rescues (at);
+COMMIT;

@@ -1,0 +1,78 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from msgspec.structs import replace
+
+from keepwarm.core.records import PingRecord, Rescue, Signal, Usage
+from keepwarm.store import Store, StoreError
+from tests.support.logs import T0, call
+
+WHO = {"session": "s", "agent": "", "project": "p", "model": "m"}
+PING = PingRecord(id="p", at=T0, kind="k", outcome="sent", usd=2.0, **WHO)
+RESCUE = Rescue(id="r", at=T0, gap=600.0, pings=2, tokens=9, usd=1.5, **WHO)
+
+
+@pytest.fixture
+def store():
+    with Store.open() as store:
+        yield store
+
+
+def test_calls_stream_in_order_across_pages_of_equal_times(store):
+    calls = [call(number // 700, id=str(number)) for number in range(1500)]
+    store.add_calls(calls[700:] + calls[:700])
+    assert list(store.calls()) == calls
+    assert list(store.calls(T0 + 2)) == calls[1400:]
+
+
+def test_a_pings_outcome_replaces_its_first_record_and_a_dry_run_stays_apart(store):
+    done = replace(PING, outcome="read", usd=0.1, usage=Usage(read=5))
+    store.put_pings([PING], False)
+    store.put_pings([done], False)
+    store.put_pings([PING], True)
+    store.add_rescues([RESCUE, RESCUE], False)
+    assert (store.pings(), store.pings(dry=True), store.pings(T0 + 1)) == ([done], [PING], [])
+    assert (store.rescues(), store.rescues(dry=True)) == ([RESCUE], [])
+
+
+def test_a_failed_write_changes_nothing(store):
+    with pytest.raises(StoreError):
+        store.put_pings([PING, replace(PING, id="q", usd=None)], False)
+    assert store.pings() == []
+
+
+def test_values_are_durable_and_checked(store):
+    store.put("kinds", {"a": 1})
+    with Store.open() as again:
+        assert (again.get("kinds", dict[str, int], {}), again.get("mode", str, "live")) == ({"a": 1}, "live")
+        with pytest.raises(StoreError, match="'kinds' is unreadable"):
+            again.get("kinds", str, "")
+
+
+def test_pruning_spares_calls_and_real_money(store):
+    late = T0 + 365 * 86400
+    store.add_calls([call()])
+    store.add_signals([Signal(T0, "s", "exit"), Signal(late, "s", "exit")])
+    for dry in (False, True):
+        store.put_pings([PING], dry)
+        store.add_rescues([RESCUE], dry)
+    store.prune(late)
+    assert (list(store.calls()), store.pings(), store.rescues()) == ([call()], [PING], [RESCUE])
+    assert (store.pings(dry=True), store.rescues(dry=True)) == ([], [])
+    assert store.signals() == [Signal(late, "s", "exit")]
+
+
+def test_a_lone_surrogate_is_stored_as_a_question_mark(store):
+    store.add_calls([call(project="a\ud800")])
+    store.put_pings([replace(PING, project="a\ud800")], False)
+    assert next(store.calls()).project == store.pings()[0].project == "a?"
+
+
+def test_threads_share_a_store(store):
+    def work(number):
+        store.add_calls([call(number)])
+        store.put_pings([replace(PING, id=str(number))], False)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(100)))
+    assert len(list(store.calls())) == len(store.pings()) == 100
