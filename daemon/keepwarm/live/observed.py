@@ -29,18 +29,20 @@ class Observed:
 
     def signal(self, signal: Signal) -> None:
         """Give it to the history, the model and the core."""
+        fresh = True
         if signal.kind in ("exit", "clear"):
+            pause, ended = self._keeper.live.pauses.get(signal.session), self._ended.get(signal.session)
+            fresh = not ended or bool(pause and ended < pause.call.start)
             self._ended = dict(list(self._ended.items())[-100:]) | {signal.session: signal.at}
-        self._keeper.writer.remember(signal)
+        if fresh:  # the plugin and the roster can both tell of one exit
+            self._keeper.writer.remember(signal)
         self._knowledge.forecaster.signal(signal)
         self._keeper.tell(Signalled(self._keeper.clock.now(), signal))
 
     def _look_for_exits(self) -> None:
         now = self._keeper.clock.now()
         for session, kind in self._roster.scan().items():
-            pause = self._keeper.live.pauses.get(session)
-            if session not in self._ended or (pause and pause.call.start > self._ended[session]):
-                self.signal(Signal(now, session, kind))
+            self.signal(Signal(now, session, kind))
 
     def logged(self, calls: Iterable[Call]) -> None:
         """New calls from the logs, which are stamped by the wall clock."""
@@ -68,14 +70,14 @@ class Observed:
             unfit = "observed only: nothing shows that a read refreshes this provider's cache"
         long = served_long(call.usage, None, last.long if last else None)
         compacts = compacts_at(call, long)
+        if compacts < math.inf and not claude_settings.idle_compaction_on():
+            compacts = math.inf
         offer = Offer(
             ping=Usage(input=call.usage.input, read=call.usage.prefix, output=1),
             rates=rates,
             kind=f"log {call.route} {call.model}",
             lifetimes=_LIFETIMES.get(call.route, _LIFETIMES["anthropic"]),
-            compacts_at=compacts
-            if compacts < math.inf and claude_settings.idle_compaction_on()
-            else math.inf,
+            compacts_at=compacts,
             unfit=unfit,
         )
         remedy = (

@@ -18,7 +18,7 @@ PING_SECONDS = 90
 _UNSENT: dict[str, tuple[Failure, str]] = {
     "late": ("dropped", "the order reached the client too late, and was not sent"),
     "stale": ("dropped", "the session had moved on, so it was not sent"),
-    "changed": ("refused", "the model or the conversation had changed, so it was not sent"),
+    "changed": ("refused", "the model, the login or the conversation had changed, so it was not sent"),
     "refused": ("refused", "Claude Code has no request to repeat for this thread"),
     "aborted": ("lost", "it was cut short before an answer came"),
 }

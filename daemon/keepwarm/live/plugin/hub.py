@@ -3,13 +3,15 @@
 import asyncio
 import time
 from contextlib import suppress
+from pathlib import Path
 
-from keepwarm.core.records import Call
+from keepwarm.core.records import Call, Signal
 from keepwarm.errors import KeepwarmError
 from keepwarm.live.desk import Desk
 from keepwarm.live.plugin.display import Display
 from keepwarm.live.plugin.link import Link, Shared
 from keepwarm.live.plugin.messages import PROTOCOL, Answer, Command, Report
+from keepwarm.live.roster import Roster
 from keepwarm.service import claude_plugin
 
 HOLD_SECONDS = 10.0  # an interactive client's poll
@@ -58,8 +60,7 @@ class Hub:
         self._restrict(link)
         self._display.stale |= link.hear(report.events)
         if not report.wait:
-            if report.events:
-                link.courier.news.set()
+            link.courier.news.set()
         elif not (answer := self._answer(link)).orders and answer.line == report.line and not report.events:
             link.courier.news.clear()
             try:
@@ -88,6 +89,8 @@ class Hub:
             silence = time.monotonic() - link.called
             link.answering &= silence < SILENT_SECONDS
             self._restrict(link)
+            if not link.answering or (not link.facts.interactive and silence > 1.5 * POLL_SECONDS):
+                self._look_for(link)
             if silence > GONE_SECONDS:
                 link.abandon()
                 del self._links[link.name]
@@ -96,6 +99,16 @@ class Hub:
             await self._display.total()
             for link in self._links.values():
                 link.courier.news.set()
+
+    def _look_for(self, link: Link) -> None:
+        """A killed client says nothing, and a silent one may only be suspended."""
+        if not link.exited:
+            roster = Roster(Path(link.facts.folder))
+            roster.scan()
+            if roster.gone(link.facts.session):
+                link.exited, link.answering = True, False
+                link.abandon()
+                self._shared.signal(Signal(self._keeper.clock.now(), link.facts.session, "exit"))
 
     def _unfit(self, report: Report) -> str:
         if report.protocol != PROTOCOL:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from keepwarm.core import compaction, events
-from keepwarm.core.records import Call, Signal, SignalKind, Stop, thread_id
+from keepwarm.core.records import Call, Signal, SignalKind, Stop, Usage, thread_id
 from keepwarm.live.keeper import Keeper, Seat
 from keepwarm.live.knowledge import Knowledge
 from keepwarm.live.plugin import messages
@@ -22,7 +22,7 @@ _RESUMES = "; pings resume after its next request"
 _CHANGES = {
     "model": "the model was switched",
     "compaction": "the conversation was compacted",
-    "swap": "the conversation was rewound or replaced",
+    "swap": "the conversation was replaced by /clear, a rewind or /resume",
     "setting": "a setting that shapes the prompt was changed",
     "unload": "the plugin was unloaded",
 }
@@ -45,6 +45,7 @@ class Link:
         self.heard = 0  # the number of its last event
         self.called = time.monotonic()  # which stops in a suspend, as the client does
         self.answering = True
+        self.exited = False
         self.run = secrets.token_hex(8)
         self.line = ""
         self.login = "unknown"
@@ -138,7 +139,7 @@ class Link:
     def _begin(self, step: messages.Begin) -> None:
         thread = thread_id(step.session, step.agent)
         self._land(thread)
-        self._open[thread] = step.step
+        self._open[thread], self.exited = step.step, False
         self._keeper.tell(events.RequestStarted(self._time(step.at), thread, step.step))
 
     def _end(self, step: messages.End, later: Sequence[messages.Event]) -> None:
@@ -224,9 +225,14 @@ class Link:
         if pause.call is not finished.call:
             return
         # A recap reads the prefix too, and what that keeps warm is not to the pings' credit.
-        read_at = self.facts.expires_at - pause.lifetime * 1000
-        if not pause.long and read_at > step.at and self._time(read_at) > pause.warmed:
-            keeper.tell(events.Refreshed(keeper.clock.now(), thread, self._time(read_at)))
+        read_at = self.facts.read_at or 0.0
+        if read_at > step.at and (start := self._time(read_at)) > pause.warmed:
+            recap = replace(pause.call, side=True, start=start, usage=Usage(read=pause.offer.ping.read))
+            offer = replace(pause.offer, asked_long=False)
+            keeper.finish(
+                replace(finished, at=keeper.clock.now(), call=recap, offer=offer, reused=0),
+                keeper.seats[thread],
+            )
         at = self._compacts_at(pause.call, pause.long)
         if at != pause.offer.compacts_at and not (pause.attempts or pause.stopped):
             offer = replace(finished.offer, compacts_at=at)
@@ -241,5 +247,6 @@ class Link:
             self._values[told.kind] = value
         elif told.kind in ("exit", "clear"):
             self._values.clear()
+            self.exited = True
             self.abandon()
         self._shared.signal(Signal(self._time(told.at), told.session, told.kind, value))

@@ -46,7 +46,7 @@ class End(Event, kw_only=True):
     agent: Name
     step: Name
     trigger: Trigger
-    login: Name
+    login: Name = "unknown"
     usage: Billed | None = None  # None if it failed or was interrupted
     stop: Name | None = None
     tool: Name = ""
@@ -91,7 +91,7 @@ class Facts(Struct, rename="camel", kw_only=True):
     interactive: bool
     session: Name
     limits: list[Limit] = []
-    expires_at: float = 0.0  # the client's own view of the main thread's entry, which pings do not move
+    read_at: float | None = None  # when the client itself last read the main thread's entry
     idle_compaction: bool = True
     compaction_floor: Name = ""
 

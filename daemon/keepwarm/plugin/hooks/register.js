@@ -1,14 +1,16 @@
 // Tells the keepwarm daemon when requests happen and what they were billed, and pings when it says so.
-// No text leaves the client. No hook waits for the daemon, so a dead or frozen one costs nothing.
+// No text leaves the client. No request waits for the daemon, so a dead or frozen one delays none.
 
 import { FOLDER, SOCKET } from "./config.js"
 import { Journal } from "./journal.js"
 
 const PROTOCOL = 1
 const LISTEN_MS = 20_000 // longer than the daemon holds a poll
-const HEADLESS_MS = 300 // a pending fetch delays a headless run's exit
+const REPORT_MS = 150 // a pending fetch delays a headless run's exit
+const POLL_MS = 500
 const RETRY_MS = 1000
 const TYPING_MS = 20_000
+const LIFETIME_MS = { "5m": 300_000, "1h": 3_600_000 }
 const RESHAPES = /model|thinking|effort|fast|style/i
 
 const client = crypto.randomUUID()
@@ -22,12 +24,14 @@ let line = ""
 let trigger = "human"
 let typedAt = -Infinity
 let steps = 0
+let failures = 0
 let sending = false
 let poll = null
 let ended = false
 
 const quietly = (work) => work.catch(() => {})
 
+/** How the next request would be made. A ping goes only while this is what it was for the last one. */
 async function describe($) {
   const settings = await $.settings.read()
   const cloud = [
@@ -43,6 +47,7 @@ async function describe($) {
   }
   return {
     login,
+    model: await $.session.model(),
     thinking: (await $.env.get("MAX_THINKING_TOKENS")) !== "0" && settings.alwaysThinkingEnabled !== false,
     adaptive: !(await $.env.get("CLAUDE_CODE_DISABLE_ADAPTIVE_THINKING")),
   }
@@ -62,12 +67,14 @@ async function sync($, wait) {
     ...start,
     session,
     limits: rateLimits,
-    expiresAt: promptCache?.expiresAt,
+    readAt: promptCache?.expiresAt && promptCache.expiresAt - LIFETIME_MS[promptCache.ttl],
     idleCompaction: (await $.settings.read()).idleCompaction !== false,
     compactionFloor: await $.env.get("CLAUDE_CODE_IDLE_COMPACT_MIN_TOKENS"),
   }
-  const report = { protocol: PROTOCOL, run, wait, line, facts, events: journal.unheard() }
-  const reply = await ask($, "sync", report, start.interactive && !ended ? LISTEN_MS : HEADLESS_MS)
+  const events = journal.unheard()
+  const timeoutMs = start.interactive && !ended ? LISTEN_MS : events.length || !run ? REPORT_MS : POLL_MS
+  const reply = await ask($, "sync", { protocol: PROTOCOL, run, wait, line, facts, events }, timeoutMs)
+  failures = 0
   journal.acknowledge(reply.run === run ? Math.max(reply.heard, journal.heard) : reply.heard)
   run = reply.run
   show($, reply.line)
@@ -88,13 +95,13 @@ function again($, ms) {
 }
 
 async function flush($) {
-  if (sending || !start) return
+  if (sending || ended || !start) return
   sending = true
   try {
     do await sync($, false)
-    while (journal.unheard().length)
+    while (journal.unheard().length && !ended)
   } catch {
-    again($, RETRY_MS)
+    again($, Math.min(RETRY_MS, 50 * 2 ** failures++))
   } finally {
     sending = false
   }
@@ -112,7 +119,7 @@ async function listen($) {
 
 function tell($, key, event) {
   journal.add(key, { session, ...event })
-  quietly(flush($))
+  if (!failures) quietly(flush($)) // otherwise the next retry takes it along
 }
 
 async function signal($, kind, value = 0) {
@@ -137,11 +144,11 @@ async function obey($, order) {
 
 async function ping($, { agent, step, deadline, prompt, timeoutMs }) {
   const thread = threads.get(agent)
-  const [id, model, turns] = [await $.session.id(), await $.session.model(), await $.session.turns()]
-  const now = await $.clock.now()
+  const [was, is] = [JSON.stringify(await thread?.setup), JSON.stringify(await describe($))]
+  const [id, turns, now] = [await $.session.id(), await $.session.turns(), await $.clock.now()]
   // From here to the call nothing is awaited, so no event can come between the checks and the ping.
   if (ended || thread?.step !== step || threads.get(agent) !== thread) return { reason: "stale" }
-  if (id !== thread.session || model !== thread.model || turns < thread.turns) return { reason: "changed" }
+  if (id !== thread.session || was !== is || turns < thread.turns) return { reason: "changed" }
   if (now > deadline) return { reason: "late" }
   const from = agent ? { agentId: agent } : {}
   const { reason, status, usage } = await $.model.complete({ from, prompt, maxTokens: 1, timeoutMs })
@@ -153,18 +160,20 @@ async function begin($, e) {
   const thread = { step: `${client}-${++steps}` }
   session = thread.session = await $.session.id()
   threads.set(agent, thread)
+  thread.setup = quietly(describe($))
   const at = await $.clock.now()
-  Object.assign(thread, { model: await $.session.model(), turns: await $.session.turns() })
   const step = { session: thread.session, agent, step: thread.step }
   tell($, `begin ${agent}`, { type: "begin", at, ...step })
-  return { ...step, start: at, trigger: e.index ? "tool" : agent ? "other" : trigger, ...(await describe($)) }
+  return { thread, step: { ...step, start: at, trigger: e.index ? "tool" : agent ? "other" : trigger } }
 }
 
-async function finish($, e, step, result) {
+async function finish($, e, { thread, step }, result) {
+  thread.turns = await $.session.turns()
   const answer = result?.answer.trim() ?? ""
   tell($, `end ${step.agent}`, {
     type: "end",
     ...step,
+    ...(await thread.setup),
     at: await $.clock.now(),
     effort: String(e.effort ?? ""),
     usage: result?.usage,
@@ -189,11 +198,13 @@ async function open($, e) {
 }
 
 async function close($, reason) {
-  if (reason === "unload") change($, "unload")
-  else await signal($, reason === "clear" ? "clear" : "exit")
-  threads.clear()
   ended = reason !== "clear" && reason !== "resume"
-  if (ended) poll?.cancel()
+  if (reason === "unload") change($, "unload")
+  threads.clear()
+  if (reason !== "unload") await signal($, reason === "clear" ? "clear" : "exit")
+  if (!ended) return
+  poll?.cancel()
+  if (!failures) await sync($, false) // the process would be gone before an unawaited report left
 }
 
 async function stopped($, e) {
@@ -218,13 +229,18 @@ export function register(on) {
     await quietly(close($, e.reason))
     return next(e)
   })
+  on("classic.SessionStart", ($, e, next) => {
+    session = e.session_id // `/clear` and `/resume` change it with no `session.start`
+    quietly(flush($))
+    return next(e)
+  })
   on("turn.step", async function* ($, e, next) {
-    const step = await quietly(begin($, e))
+    const begun = await quietly(begin($, e))
     let result
     try {
       return (result = yield* next(e))
     } finally {
-      if (step) await quietly(finish($, e, step, result))
+      if (begun) await quietly(finish($, e, begun, result))
     }
   })
   on("prompt.submit", ($, e, next) => {

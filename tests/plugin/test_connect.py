@@ -1,0 +1,140 @@
+import json
+
+import pytest
+
+from keepwarm.errors import KeepwarmError
+from keepwarm.service import claude_code, claude_plugin, claude_settings
+
+
+@pytest.fixture(autouse=True)
+def client(home, monkeypatch):
+    """Puts a `claude` of a given version on an otherwise empty PATH."""
+    monkeypatch.setenv("PATH", str(home))
+
+    def install(version):
+        (home / "claude").write_text(f"#!/bin/sh\necho '{version} (Claude Code)'\n")
+        (home / "claude").chmod(0o755)
+
+    install("2.1.358")
+    return install
+
+
+@pytest.fixture
+def settings(home):
+    (home / ".claude").mkdir()
+    return home / ".claude" / "settings.json"
+
+
+def tree(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def failures():
+    return [f"{what}: {fix}" for ok, what, fix in claude_code.checks() if not ok]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        None,
+        '{\n  "model": "opus",\n  "note": "café \\ud83d"\n}\n',
+        '\ufeff{\r\n\t"idleCompaction": true,\r\n\t"env": {\r\n\t\t"A": "b"\r\n\t}\r\n}',
+        '{"idleCompaction": false}',
+    ],
+)
+def test_connecting_twice_and_disconnecting_leaves_every_byte_as_it_was(settings, text):
+    if text:
+        settings.write_bytes(text.encode())
+    before = tree(settings.parent)
+    claude_code.connect(keep_context=True)
+    once = tree(settings.parent)
+    claude_code.connect(keep_context=True)
+    assert tree(settings.parent) == once
+    assert claude_code.connected()
+    assert not claude_settings.idle_compaction_on()
+    assert not failures()
+
+    assert claude_code.disconnect()
+    assert tree(settings.parent) == before
+    assert not claude_code.connected()
+    assert claude_code.disconnect() == []
+
+
+def test_later_edits_survive_and_no_setting_is_copied(home, settings):
+    settings.write_text('{"env": {"ANTHROPIC_API_KEY": "sk-secret"}}')
+    claude_code.connect(keep_context=True)
+    assert b"sk-secret" not in b"".join(tree(home / "keepwarm").values())
+    claude_settings.set_value(settings, "theme", "dark")
+    claude_code.disconnect()
+    assert json.loads(settings.read_text()) == {"env": {"ANTHROPIC_API_KEY": "sk-secret"}, "theme": "dark"}
+
+
+def test_each_config_folder_has_its_own_copy_and_its_own_consent(home, monkeypatch):
+    claude_code.connect()
+    monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(home / 'wörk "2"'))
+    assert not claude_code.connected()
+    said = "\n".join(claude_code.connect(subscription=True))
+    assert "weighs on the plan" in said
+    assert "terms restrict automated use" in said
+    claude_code.connect()
+    consent = {name: each.subscription for name, each in claude_plugin.connections().items()}
+    assert consent == {str(home / ".claude"): False, str(home / 'wörk "2"'): True}
+
+    claude_code.disconnect()
+    claude_code.connect()
+    assert not any(each.subscription for each in claude_plugin.connections().values())
+
+
+@pytest.mark.parametrize(
+    ("version", "text", "message"),
+    [
+        ("2.1.337", "{}", "2.1.337 is too old"),
+        ("2.1.358", '{"disableAllHooks": true}', "disableAllHooks"),
+        ("2.1.358", '{"enabledPlugins": {"keepwarm@skills-dir": false}}', "claude plugin enable"),
+        ("2.1.358", '{"model": ', "settings.json is not valid JSON"),
+        ("2.1.358", "[]", "must hold a JSON object"),
+    ],
+)
+def test_a_client_that_cannot_ping_is_refused_with_the_cause(client, settings, version, text, message):
+    client(version)
+    settings.write_text(text)
+    with pytest.raises(KeepwarmError, match=message):
+        claude_code.connect(keep_context=True)
+    assert tree(settings.parent) == {settings: text.encode()}
+    assert any(message in each for each in failures())
+
+
+def test_a_skill_of_the_same_name_is_never_touched(settings):
+    skill = settings.parent / "skills" / "keepwarm" / "SKILL.md"
+    skill.parent.mkdir(parents=True)
+    skill.write_text("mine")
+    with pytest.raises(KeepwarmError, match="is not keepwarm's plugin"):
+        claude_code.connect()
+    claude_code.disconnect()
+    assert list(skill.parent.iterdir()) == [skill]
+
+
+def test_an_upgrade_renews_the_copy_and_keeps_the_choices():
+    claude_code.connect(subscription=True)
+    (claude_plugin.place(claude_settings.folder()) / "hooks" / "register.js").write_text("// older")
+    assert "another version" in failures()[0]
+    claude_plugin.upgrade()
+    assert not failures()
+    assert claude_plugin.connections()[str(claude_settings.folder())].subscription
+
+
+def test_other_keep_alive_tools_are_named(settings):
+    hooks = {"Stop": [{"hooks": [{"command": "~/bin/cache-keeper --token secret"}]}]}
+    plugins = {"cache-tax@market": True, "cache-refresher@market": False, "linter@market": True}
+    settings.write_text(json.dumps({"hooks": hooks, "enabledPlugins": plugins}))
+    claude_code.connect()
+    (problem,) = failures()
+    assert "too: a hook that runs cache-keeper, cache-tax@market: " in problem
+
+
+def test_the_login_is_guessed_from_names_alone(settings, monkeypatch):
+    assert claude_code.on_plan() is None
+    (settings.parent / ".credentials.json").mkdir()  # so that reading it would fail
+    assert claude_code.on_plan() is True
+    monkeypatch.setenv("CLAUDE_CODE_USE_BEDROCK", "1")
+    assert claude_code.on_plan() is False
