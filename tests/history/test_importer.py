@@ -168,7 +168,7 @@ def test_a_file_name_need_not_be_utf_8(home):
 
 def test_the_child_imports_and_no_prompt_reaches_the_state_folder(log):
     child = subprocess.run([sys.executable, "-m", "keepwarm.history"], capture_output=True, check=True)
-    assert json.loads(child.stdout)["calls"] == 2
+    assert child.stderr == b"keepwarm: imported 2 calls from clients' logs\n"
     assert not any(
         SECRET.encode() in each.read_bytes() for each in Path(os.environ["KEEPWARM_HOME"]).iterdir()
     )

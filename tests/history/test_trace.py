@@ -52,6 +52,7 @@ def test_rows_become_calls_with_their_sessions_as_written(read):
         CLEAN.replace("\n", "\r"),
         "\n" + CLEAN.replace("\n", "\n\n,,,\n"),
         CLEAN.rstrip(),
+        CLEAN.replace(",0,", ",0.0,").replace(",1\n", ",1.0\n"),
         CLEAN.replace(",", " , "),
         CLEAN.replace("\n", ",,\n"),
         CLEAN.replace(",0\n", ",\n"),

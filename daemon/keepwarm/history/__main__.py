@@ -1,19 +1,15 @@
-"""The daemon's import child, which keeps a large import out of its memory. Prints the result as JSON."""
+"""The daemon's import child, which keeps a large import out of the daemon's memory."""
 
-import os
 import sys
 
-import msgspec
-
+from keepwarm.cli.importing import import_new
 from keepwarm.errors import KeepwarmError
-from keepwarm.history.importer import import_logs
 from keepwarm.store import Store
 
-os.nice(10)
 try:
     with Store.open() as store:
-        result = import_logs(store)
+        calls = import_new(store).calls
 except KeepwarmError as error:
     sys.exit(f"keepwarm: {error}")
-result.unreadable = [each.encode(errors="replace").decode() for each in result.unreadable]
-print(msgspec.json.encode(result).decode())
+if calls:
+    print(f"keepwarm: imported {calls:,} call{'s' * (calls != 1)} from clients' logs", file=sys.stderr)

@@ -102,11 +102,11 @@ class _Typed(msgspec.Struct):
 def _feed_mended(line: bytes, parser: Parser, found: Found) -> bool:
     """Whether a line that failed is sound after all: blank, of no interest, or readable once mended."""
     # JavaScript cuts strings in mid-character, and the JSON parser refuses the half that is left.
-    line = _HALF_PAIR.sub(lambda match: match[1] or b"?", line.removeprefix(codecs.BOM_UTF8))
+    line = _HALF_PAIR.sub(lambda match: match[1] or rb"\ufffd", line.removeprefix(codecs.BOM_UTF8))
     if not line.strip():
         return True
     with suppress(*_BROKEN):
-        parser.feed(parser.line.decode(line), found)
+        parser.feed(msgspec.json.decode(line, type=parser.line.type, strict=False), found)  # 3.0 is 3
         return True
     with suppress(*_BROKEN):
         return msgspec.json.decode(line, type=_Typed).type not in parser.types

@@ -19,6 +19,7 @@ from keepwarm.history.log import LAST_TIME, Tokens
 
 LONGEST_ROW = 65_536
 _ROUTES = {"codex": "openai", "gemini-cli": "gemini"}
+_FLAGS = ("agent", "asks", "compacted", "cut")
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _Time = Annotated[float, msgspec.Meta(ge=0, lt=LAST_TIME)]
 _Filled = Annotated[str, msgspec.Meta(min_length=1)]
@@ -101,6 +102,8 @@ def _rows(file: TextIO) -> Iterator[_Row]:
             raise ValueError(f"{where} has {len(cells)} columns, and the header has {len(header)}")
         if not values.get("cut"):
             values.pop("cut", None)
+        # A data frame writes whole numbers as 1.0 in any column that has a gap.
+        values |= {name: values[name].removesuffix(".0") for name in _FLAGS if name in values}
         try:
             row = msgspec.convert(values, _Row, strict=False)
         except msgspec.ValidationError as error:
@@ -123,10 +126,10 @@ def _call(name: str, row: _Row) -> Call:
         entrypoint=row.entrypoint,
         start=row.start,
         end=row.end,
-        model=_unquoted(row.model),
+        model=_from_csv_text(row.model),
         usage=Usage(row.input, row.read, row.write_5m, row.write_1h, row.output),
         stop=row.stop,
-        tool=_unquoted(row.tool),
+        tool=_from_csv_text(row.tool),
         trigger=row.trigger,
         asks=row.asks,
         compacted=row.compacted,
@@ -150,18 +153,18 @@ def write_trace(calls: Iterable[Call], out: TextIO, utc_offset: Callable[[float]
         shift = shifts.setdefault(call.session, utc_offset(call.start))
         who = sessions[call.session], agents[call.thread] if call.agent else 0, projects[call.project]
         when = f"{call.start + shift:.3f}", f"{max(call.start, call.end) + shift:.3f}"
-        how = call.stop, _quoted(call.tool), call.trigger, int(call.asks), int(call.compacted)
-        model, usage = _quoted(call.model or "unknown"), msgspec.structs.astuple(call.usage)
-        writer.writerow(chain(who, (_quoted(call.client), call.entrypoint), when, [model], usage, how))
+        how = call.stop, csv_text(call.tool), call.trigger, int(call.asks), int(call.compacted)
+        model, usage = csv_text(call.model or "unknown"), msgspec.structs.astuple(call.usage)
+        writer.writerow(chain(who, (csv_text(call.client), call.entrypoint), when, [model], usage, how))
         rows += 1
     return rows
 
 
-def _quoted(text: str) -> str:
+def csv_text(text: str) -> str:
     """Text that a spreadsheet will not run as a formula, nor a terminal as a command."""
     text = "".join(filter(str.isprintable, text)).strip()
     return f"'{text}" if _FORMULA.match(text) else text
 
 
-def _unquoted(text: str) -> str:
+def _from_csv_text(text: str) -> str:
     return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
