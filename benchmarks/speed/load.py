@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 import uvloop
 
-WORDS = ['def', 'return', 'self', '"value"', 'naïve', '→', '\\', '{}', '[]', 'import\n\t', 'class', 'None', 'if', 'else', 'for', 'in']
+WORDS = ["def", "return", "self", '"value"', "naïve", "\\", "{}", "import\n\t", "class", "None", "if", "for"]
 MARK = {"cache_control": {"type": "ephemeral"}}
 serials = count()
 

@@ -21,7 +21,7 @@ class Lifetime(NamedTuple):
 
 class Lifetimes:
     def __init__(self) -> None:
-        self.lasted: dict[str, float] = {}  # by model, the longest unaided life behind the latest estimate
+        self.lasted: dict[str, float] = {}  # by model, the gaps that are now known to need no ping
         self._last: dict[str, Call] = {}
         self._gaps: defaultdict[tuple[str, str], deque[tuple[float, bool]]] = defaultdict(
             lambda: deque(maxlen=200)
@@ -73,7 +73,9 @@ class Lifetimes:
     def estimate(self, route: str, model: str, nominal: float, may_last: float = 0.0) -> Lifetime:
         """`nominal` and `may_last` are the least and most that the provider's documents suggest."""
         hits, misses = self._split((route, model))
-        longest = self.lasted[model] = hits[-1] if hits else 0.0
+        longest = hits[-1] if hits else 0.0
+        # An entry that was alive at one age was hardly dead a moment later, unless a miss says so.
+        self.lasted[model] = min([1.1 * longest, *misses])
         if sum(gap < nominal for gap in misses) >= EVIDENCE:
             safe = max(longest, 0.7 * misses[0])
         else:

@@ -67,16 +67,17 @@ class Listening:
 
     def _credit(self, pause: Pause, event: events.RequestFinished) -> None:
         call, kind = event.call, pause.offer.kind
-        lost_after = pause.warmed + max(pause.lifetime, pause.offer.outlives)
-        if not (pause.pings and lost_after < call.start <= pause.expires):
+        if not (pause.pings and pause.warmed + pause.lifetime < call.start <= pause.expires):
             return
         reused = call.usage.read if event.reused is None else event.reused
-        if saving := rescue(pause, event, reused):
+        at_risk = call.start > pause.warmed + pause.offer.outlives
+        if at_risk and (saving := rescue(pause, event, reused)):
             self._board.commands.append(BookRescue(saving))
             self._board.explain(pause, f"back after {span(saving.gap)}: {dollars(saving.usd)} saved")
             self._board.accounts.losses.settle(event.at, saved=saving.usd)
         if reused >= pause.offer.ping.read / 2:
-            self._board.rate(kind, self._board.accounts.standing(kind).after_rescue())
+            if at_risk:  # otherwise it may have been warm without pings
+                self._board.rate(kind, self._board.accounts.standing(kind).after_rescue())
         elif (
             event.continues
             and not (call.compacted or call.side)
