@@ -79,6 +79,14 @@ def test_pings_count_by_their_outcome():
     assert "an estimated $12.00" in savings()
 
 
+def test_setbacks_and_withdrawn_savings_are_not_returns():
+    record(ping(0, 1), rescue(100, 5), rescue(200, -2), rescue(300, 0, tokens=0))
+    found = fields()
+    assert money(found) == (3, 1, 2)
+    assert (found["rescues"], found["setbacks"], found["setback_usd"]) == (1, 1, 2)
+    assert "$2.00 is taken off" in savings()
+
+
 def test_dry_runs_and_subscriptions_stay_apart_from_billed_money():
     on_plan = {"session": "two"}
     record(

@@ -108,7 +108,8 @@ class Ledger:
 
 def _entries(store: Store, since: float, dry: bool) -> list[Entry]:
     pings = (ping for ping in store.pings(since, dry) if ping.outcome != "dropped")
-    entries: list[Entry] = [*pings, *store.rescues(since, dry)]
+    rescues = (rescue for rescue in store.rescues(since, dry) if rescue.usd)  # zero when withdrawn
+    entries: list[Entry] = [*pings, *rescues]
     return sorted(entries, key=lambda entry: entry.at)
 
 
