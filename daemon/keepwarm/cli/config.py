@@ -1,0 +1,51 @@
+import json
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from keepwarm import paths
+from keepwarm.cli.connect import say
+
+
+def _leaves(values: dict[str, Any], above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    for name, value in values.items():
+        if isinstance(value, dict) and value:
+            yield from _leaves(value, (*above, name))
+        else:
+            yield (*above, name), value
+
+
+@click.command()
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def config(as_json: bool) -> None:
+    """Show the settings in force, and where each came from."""
+    from keepwarm.service.formats import lookup
+    from keepwarm.settings import load_settings, read_config
+
+    values, saved = load_settings().model_dump(exclude_none=True), read_config()
+    variables = {name.upper(): value for name, value in os.environ.items() if value}
+
+    def source(key: tuple[str, ...]) -> str:
+        name = f"KEEPWARM_{key[0].upper()}"
+        # A table in a variable is merged with the file's, entry by entry.
+        if name in variables and (len(key) == 1 or lookup(json.loads(variables[name]), key[1:]) is not None):
+            return name
+        return "default" if lookup(saved, key) is None else "config.toml"
+
+    found = {".".join(key): {"value": value, "source": source(key)} for key, value in _leaves(values)}
+    places = {
+        "config_file": paths.config_file(),
+        "state_folder": paths.state_dir(),
+        "control_socket": paths.control_socket(),
+    }
+    if as_json:
+        click.echo(json.dumps(places | {"settings": found}, indent=2))
+        return
+    rows = [("SETTING", "VALUE", "FROM")]
+    rows += ((name, str(each["value"]), each["source"]) for name, each in found.items())
+    first, second = (max(len(row[column]) for row in rows) for column in (0, 1))
+    say(f"{name:{first}}  {value:{second}}  {origin}" for name, value, origin in rows)
+    places["config_file"] += "" if os.path.exists(paths.config_file()) else " (not there)"
+    say(["", *(f"{name.replace('_', ' ').capitalize():16}{path}" for name, path in places.items())])

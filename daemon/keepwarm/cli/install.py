@@ -1,0 +1,156 @@
+"""`install` and `uninstall`."""
+
+import sys
+from collections.abc import Callable
+
+import click
+
+from keepwarm import __version__, paths
+from keepwarm.cli.connect import say
+from keepwarm.core.wording import dollars
+from keepwarm.errors import KeepwarmError
+
+_MODES = {
+    "live": "It is live, and spends at most {cap} on pings in any 24 hours (daily_cap_usd).",
+    "dry-run": "It only logs. `keepwarm mode live` lets it ping, for at most {cap} in any 24 hours.",
+    "paused": "It is paused. `keepwarm mode live` lets it ping, for at most {cap} in any 24 hours.",
+}
+
+
+def _attempt(what: str, step: Callable[[], list[str]]) -> bool:
+    """One of several steps that do not depend on each other."""
+    try:
+        say(step())
+    except (KeepwarmError, OSError) as error:
+        say([f"Could not {what}: {error}"], err=True)
+        return False
+    return True
+
+
+@click.command()
+@click.option(
+    "--mode",
+    type=click.Choice(list(_MODES)),
+    help="Start in this mode; dry-run only logs. Default: the mode last set, or live.",
+)
+@click.option("--dry-run", is_flag=True, help="Show what would be written, and change nothing.")
+@click.option("--no-connect", is_flag=True, help="Leave Claude Code alone.")
+def install(mode: str | None, dry_run: bool, no_connect: bool) -> None:
+    """Install or upgrade the user service, and connect Claude Code."""
+    from keepwarm.providers.routes import Routes
+    from keepwarm.service import claude_code, connections, health, installer, spec
+    from keepwarm.settings import load_settings
+
+    settings = load_settings()
+    Routes(settings)  # raises what would keep the daemon from starting
+    manager, plan = installer.this_manager(), spec.from_shell(settings.port)
+    with_claude = not no_connect and claude_code.found()
+    if dry_run:
+        for path, text in zip(manager.paths(), manager.render(plan), strict=True):
+            click.echo(f"Would write {path}:\n\n{spec.without_logins(text)}")
+        then = " and connect Claude Code through its plugin" * with_claude
+        say([f"Would start the service{f' in {mode} mode' if mode else ''}, import your history{then}."])
+        say(["Nothing was changed."])
+        return
+
+    upgrade = installer.installed(manager)
+    if upgrade and health.daemon_alive():
+        say(["Restarting the service. Replies in flight finish first."])
+    installer.install(manager, plan, mode)
+    verb = "upgraded" if upgrade else "installed"
+    say([f"keepwarm {__version__} is {verb} as a {manager.name} service on http://127.0.0.1:{plan.port}."])
+    if plan.carried:
+        say([f"It takes from this shell: {', '.join(plan.carried)}."])
+    say([f"Note: {problem}; {fix}." for problem, fix in manager.warnings()])
+
+    # The service is up, so a failure from here on is reported and does not undo it.
+    _attempt("move the connected clients to this port", lambda: connections.follow(plan.port))
+    _attempt("import your history", _import_history)
+    if with_claude:
+        _attempt("connect Claude Code", _connect_claude_code)
+    elif not no_connect:
+        say(["Claude Code was not found. `keepwarm connect CLIENT` connects a client."])
+    click.echo()
+    _attempt("estimate your saving", _expected_saving)
+    state = health.status() or {"mode": mode or "live"}
+    say([_MODES[state["mode"]].format(cap=dollars(settings.daily_cap_usd))])
+    say(["`keepwarm mode paused` stops the pings, and `keepwarm uninstall` undoes all of this."])
+
+
+def _import_history() -> list[str]:
+    from keepwarm.cli.importing import import_new
+    from keepwarm.store import Store
+
+    with Store.open() as store:
+        imported = import_new(store)
+    return [f"Imported {imported.calls:,} new calls from your clients' logs."]
+
+
+def _expected_saving() -> list[str]:
+    from keepwarm.backtest.advice import expectation
+    from keepwarm.backtest.summary import backtest_local
+    from keepwarm.settings import load_settings
+    from keepwarm.store import Store
+
+    with Store.open() as store:
+        return expectation(backtest_local(store, load_settings())).splitlines()
+
+
+def _has_terminal() -> bool:
+    return sys.stdin.isatty() and sys.stdout.isatty()
+
+
+def _connect_claude_code() -> list[str]:
+    from keepwarm.service import claude_code
+
+    subscription = False
+    if not claude_code.connected() and claude_code.on_plan() is not False and _has_terminal():
+        say(["", "If Claude Code runs on a subscription, two things about pings are unknown:"])
+        say(claude_code.PLAN_UNKNOWNS[1:-1])
+        subscription = click.confirm("Send pings on a subscription too?", default=False)
+    return claude_code.connect(subscription=subscription, keep_context=False)
+
+
+@click.command()
+@click.option("--purge", is_flag=True, help="Also delete the history, the ledger, the model and config.toml.")
+def uninstall(purge: bool) -> None:
+    """Disconnect every client and remove the service."""
+    from contextlib import suppress
+    from functools import partial
+
+    from keepwarm.service import claude_code, connections, gateways, health, installer, processes
+    from keepwarm.settings import load_settings
+
+    manager = installer.this_manager()
+    had_service = installer.installed(manager)
+    held = manager.held_port() if had_service else None
+    ports, clients = {held} if held else set(), []
+    # A broken file must not stand in the way of removal. Disconnecting reports a broken record.
+    with suppress(KeepwarmError):
+        ports.add(load_settings().port)
+    with suppress(KeepwarmError):
+        clients = list(connections.recorded())
+    running = processes.using_proxy(ports, clients)
+
+    done = [_attempt("disconnect Claude Code", claude_code.disconnect)]
+    done += [
+        _attempt(f"disconnect {name}", partial(connections.disconnect, name)) for name in connections.CLIENTS
+    ]
+    if had_service and health.daemon_alive():
+        say(["Stopping the service. Replies in flight finish first."])
+    problem = installer.remove(manager) if had_service else ""
+    say(["The service is removed." if had_service else "No service is installed."])
+    if running:
+        say([f"Restart these, which may still point at the proxy: {', '.join(running)}."])
+    say([f"{name} still points at the proxy; unset it." for name in gateways.variables_at(ports)])
+    if health.daemon_alive():
+        cause = f" ({problem})" if problem else ""
+        say([f"A daemon is still running{cause}. Stop it, or run `keepwarm mode paused`."], err=True)
+        done.append(not purge and not problem)
+    if not all(done):
+        raise KeepwarmError("not all was undone, and nothing was purged; put that right and uninstall again")
+    if purge:
+        installer.purge()
+        say(["The history, the ledger, the model and config.toml are deleted."])
+    else:
+        say([f"Your history stays in {paths.state_dir()}; `keepwarm uninstall --purge` deletes it."])

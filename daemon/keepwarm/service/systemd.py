@@ -1,0 +1,160 @@
+"""The service as two systemd user units: a socket, which holds the port, and the daemon."""
+
+import os
+import platform
+import re
+from pathlib import Path
+
+from keepwarm.errors import KeepwarmError
+from keepwarm.service import files
+from keepwarm.service.manager import call, complaint, last_error, must
+from keepwarm.service.spec import CARRIED, STOP_SECONDS, Spec
+
+SOCKET, SERVICE = "keepwarm.socket", "keepwarm.service"
+_SYSTEMCTL = ("systemctl", "--user")
+
+_SOCKET_UNIT = """\
+[Unit]
+Description=keepwarm's proxy port and control socket
+
+[Socket]
+ListenStream=127.0.0.1:{port}
+ListenStream={control}
+SocketMode=0600
+DirectoryMode=0700
+RemoveOnStop=yes
+
+[Install]
+WantedBy=sockets.target
+"""
+# The hardening is all that both starts and has an effect in a user unit.
+_SERVICE_UNIT = """\
+[Unit]
+Description=keepwarm, which keeps LLM prompt caches warm
+Requires=keepwarm.socket
+After=keepwarm.socket
+# Clients depend on the port, so systemd never gives up.
+StartLimitIntervalSec=0
+
+[Service]
+Type=notify
+ExecStart={command}
+{environment}
+UnsetEnvironment={unset}
+SyslogIdentifier=keepwarm
+Restart=always
+RestartSec=2
+WatchdogSec=60
+# A stop lets streams in flight finish.
+KillMode=mixed
+TimeoutStopSec={stop}
+# A core dump would hold keys and prompts.
+LimitCORE=0
+UMask=0077
+NoNewPrivileges=yes
+LockPersonality=yes
+RestrictRealtime=yes
+RestrictSUIDSGID=yes
+RestrictNamespaces=yes
+RestrictAddressFamilies=AF_UNIX AF_INET AF_INET6 AF_NETLINK
+SystemCallFilter=@system-service
+SystemCallErrorNumber=EPERM
+
+[Install]
+WantedBy=default.target
+"""
+
+
+def _literal(text: str) -> str:
+    return text.replace("%", "%%")
+
+
+def _word(text: str) -> str:
+    if re.fullmatch(r"[\w/.:=,-]+", text, re.ASCII):
+        return text
+    return '"' + _literal(text).replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+
+class Systemd:
+    name = "systemd"
+    logs = "journalctl --user -u keepwarm"
+
+    def paths(self) -> list[Path]:
+        usual = Path.home() / ".config/systemd/user"
+        folder = usual
+        if config := os.environ.get("XDG_CONFIG_HOME"):
+            folder = Path(config, "systemd/user")
+        if folder != usual and not (folder / SERVICE).exists():
+            # The manager looks where its own environment says, which need not be this shell's.
+            searched = call(*_SYSTEMCTL, "show", "--property=UnitPath", timeout=30).stdout
+            if (usual / SERVICE).exists() or (str(usual) in searched and str(folder) not in searched):
+                folder = usual
+        return [folder / SOCKET, folder / SERVICE]
+
+    def render(self, spec: Spec) -> list[str]:
+        python, *arguments = spec.command
+        service = _SERVICE_UNIT.format(
+            command=" ".join(map(_word, [f":{python}", *arguments])),  # the colon keeps a `$` literal
+            environment="\n".join(f"Environment={_word(f'{k}={v}')}" for k, v in spec.environment.items()),
+            unset=" \\\n  ".join(_rows([name for name in CARRIED if name not in spec.environment])),
+            stop=STOP_SECONDS,
+        )
+        return [_SOCKET_UNIT.format(port=spec.port, control=_literal(spec.control_socket)), service]
+
+    def require(self) -> None:
+        result = call(*_SYSTEMCTL, "show-environment", timeout=30)
+        if result.returncode:
+            raise KeepwarmError(f"no systemd user manager answers ({complaint(result)}): {_bus_remedy()}")
+
+    def held_port(self) -> int | None:
+        found = re.search(r"(?m)^ListenStream=127\.0\.0\.1:(\d+)", files.read(self.paths()[0]) or "")
+        return int(found[1]) if found and not call(*_SYSTEMCTL, "is-active", SOCKET).returncode else None
+
+    def start(self, changed: list[Path]) -> None:
+        # An unchanged socket stays open, so that requests wait through the restart.
+        if any(path.name == SOCKET for path in changed):
+            call(*_SYSTEMCTL, "stop", SERVICE, SOCKET)
+        must(*_SYSTEMCTL, "daemon-reload")
+        must(*_SYSTEMCTL, "enable", SOCKET, SERVICE)
+        must(*_SYSTEMCTL, "start", SOCKET)
+        must(*_SYSTEMCTL, "restart", SERVICE)
+
+    def stop(self) -> None:
+        must(*_SYSTEMCTL, "stop", SERVICE, SOCKET)
+        must(*_SYSTEMCTL, "disable", SERVICE, SOCKET)
+
+    def forget(self) -> None:
+        for unit in self.paths():
+            for wants in unit.parent.glob("*.wants"):
+                (wants / unit.name).unlink(missing_ok=True)
+        call(*_SYSTEMCTL, "daemon-reload")
+        call(*_SYSTEMCTL, "reset-failed", SERVICE, SOCKET)
+
+    def last_words(self) -> str:
+        recent = ("--since=-2min", "--lines=40", "--output=cat")
+        return last_error(call("journalctl", "--user", "--unit", SERVICE, *recent, timeout=10).stdout)
+
+    def warnings(self) -> list[tuple[str, str]]:
+        found = []
+        if call(*_SYSTEMCTL, "is-enabled", SERVICE).returncode:
+            found.append(("the service does not start at login", "run `keepwarm install`"))
+        # On a desktop, the clients end at logout too. Over SSH they live on in tmux.
+        remote = os.environ.get("SSH_CONNECTION") or not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()
+        linger = call("loginctl", "show-user", str(os.getuid()), "--property=Linger", timeout=10)
+        if remote and "yes" not in linger.stdout:
+            stops = "lingering is off, so the service stops at your last logout, even if a client runs on"
+            found.append((stops, "run `loginctl enable-linger`"))
+        return found
+
+
+def _rows(names: list[str]) -> list[str]:
+    return [" ".join(names[start : start + 4]) for start in range(0, len(names), 4)]
+
+
+def _bus_remedy() -> str:
+    if "microsoft" in platform.release().lower():
+        return "on WSL, put systemd=true under [boot] in /etc/wsl.conf and run `wsl --shutdown`"
+    over_ssh = "over SSH or su, run `loginctl enable-linger` and `export XDG_RUNTIME_DIR=/run/user/$(id -u)`"
+    if Path("/run/systemd/system").is_dir():
+        return over_ssh
+    return f"this system was not started by systemd, as in a container; where it is, {over_ssh}"

@@ -1,0 +1,161 @@
+"""`doctor`, `doctor --live`, `config` and `completion`."""
+
+import json
+import os
+import shlex
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from keepwarm import __version__
+from tests.support.daemon import Daemon, free_port
+from tests.support.shell import fails, keepwarm, program, save, succeeds
+from tests.support.simulator import KEY, Conversation, Fault, Simulator, is_ping
+
+
+@pytest.fixture
+def bare_path(tmp_path, monkeypatch):
+    """No client and no service manager of the machine's own."""
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("KEEPWARM_PORT", str(free_port()))
+
+
+@pytest.fixture
+def live(provider):
+    return {
+        "KEEPWARM_ANTHROPIC_UPSTREAM": provider.url,
+        "KEEPWARM_CLOCK_SPEED": provider.speed,
+        "ANTHROPIC_API_KEY": KEY,
+    }
+
+
+def test_a_working_set_up_passes_without_a_word_to_the_provider(bare_path, provider):
+    with Daemon(provider, env={"ANTHROPIC_API_KEY": KEY}) as daemon:
+        (daemon.home / ".claude").mkdir()
+        daemon.cli("connect", "claude-code")
+        result = daemon.cli("doctor")
+    assert result.returncode == 0, result.stdout
+    for subject in ("config", "daemon", "port", "store", "prices", "claude-code", "conflicts"):
+        assert f"ok    {subject}" in result.stdout
+    assert "\x1b" not in result.stdout and "idle compaction" in result.stdout
+    assert not provider.requests
+
+
+def test_each_fault_comes_with_its_fix_and_none_hides_another(bare_path, home):
+    port = int(os.environ["KEEPWARM_PORT"])
+    save(home / ".aider.conf.yml", "cache-keepalive-pings: 3\n")
+    save(home / ".claude/settings.json", '{"enabledPlugins": {"cache-keeper@market": true}}')
+    succeeds("connect", "aider")
+    store = save(home / "keepwarm/keepwarm.db", "not a database" * 100)
+    env = {
+        "ANTHROPIC_BASE_URL": f"http://localhost:{port}",
+        "KEEPWARM_PROT": 1,
+        "http_proxy": "http://127.0.0.1:9",
+    }
+    with socket.create_server(("127.0.0.1", port)):
+        result = keepwarm("doctor", env=env)
+    lines = result.stdout.splitlines()
+    assert result.returncode == 1
+    for fault in (
+        "KEEPWARM_PROT is not a setting",
+        "not installed",
+        "not running",
+        f"cannot listen on port {port}",
+        "is damaged",
+        "Claude Code is not connected",
+        "cache-keeper@market",
+        "where no daemon answers",
+        "ANTHROPIC_BASE_URL points at the proxy",
+        "an HTTP proxy is set",
+        "aider sends keep-alive pings",
+    ):
+        (number,) = (number for number, line in enumerate(lines) if fault in line)
+        assert lines[number + 1].lstrip().startswith("fix: "), fault
+    assert store.read_text().startswith("not a database")
+
+
+def test_a_model_without_a_price_and_a_stale_daemon_are_found(bare_path, provider):
+    with Daemon(provider) as daemon:
+        Conversation(daemon.url, 2000, model="claude-opus-5-5").say()
+        Conversation(daemon.url, 2000, model="claude-unlisted-9").say()
+        save(daemon.state / "config.toml", "daily_cap_usd = 2\n")
+        daemon.wait_for(lambda: "claude-unlisted-9 has no price" in daemon.cli("doctor").stdout)
+        assert "other values of daily_cap_usd" in daemon.cli("doctor").stdout
+
+
+def test_live_shows_that_a_ping_refreshes(provider, live):
+    said = succeeds("doctor", "--live", env=live, typed="y\n")
+    assert "The ping refreshed the entry, and the control expired" in said
+    (ping,), pinged = provider.pings, provider.calls[1]
+    assert ping.json == pinged.json | {"max_tokens": 1}
+    assert ping.headers["user-agent"].startswith("Anthropic/Python")
+    assert f"Spent ${provider.bill():.4f}" in said
+    assert provider.bill() < float(said.split("at most about $")[1].split(".\n")[0])
+
+
+def test_live_catches_a_provider_that_does_not_refresh(provider, live):
+    provider.inject(Fault(no_refresh=True), when=is_ping)
+    result = keepwarm("doctor", "--live", "--yes", env=live)
+    assert result.returncode == 1
+    assert "did not refresh the entry, and the control expired" in result.stdout
+
+
+def test_live_credits_nothing_to_a_ping_when_the_control_lives_on(live):
+    with Simulator(speed=60, lifetimes={"anthropic": 900}) as gateway:
+        result = keepwarm("doctor", "--live", "--yes", env=live | {"ANTHROPIC_BASE_URL": gateway.url})
+    assert result.returncode == 1
+    assert "Inconclusive: the control did not expire" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("args", "env", "typed", "cause"),
+    [
+        ((), {}, "n\n", "nothing was sent"),
+        ((), {}, "", "nothing was sent"),
+        (("--yes",), {"ANTHROPIC_API_KEY": ""}, "", "set ANTHROPIC_API_KEY"),
+        (("--yes",), {"ANTHROPIC_API_KEY": "sk-ant-oat01-dummy"}, "", "subscription token"),
+        (("--yes", "--model", "unlisted"), {}, "", "cannot state the cost"),
+    ],
+)
+def test_live_sends_nothing_without_consent_a_key_and_a_price(provider, live, args, env, typed, cause):
+    assert cause in fails("doctor", "--live", *args, env=live | env, typed=typed)
+    assert not provider.requests
+
+
+def test_live_takes_the_key_no_further_on_a_redirect(provider, live):
+    with Simulator() as other:
+        provider.inject(Fault(status=307, headers={"location": f"{other.url}/v1/messages"}))
+        assert "HTTP 307" in fails("doctor", "--live", "--yes", env=live)
+    assert not other.requests
+
+
+def test_config_gives_each_value_and_its_source(home):
+    text = "\ufeffport = 9000\r\npolicy = 'fixed:1'\r\n\r\n[prices.'é.1']\r\ninput = 1\r\nread = 0.1"
+    save(home / "keepwarm/config.toml", text)
+    env = {"KEEPWARM_POLICY": "break-even", "KEEPWARM_PRICES": '{"é.1": {"input": 2}}'}
+    found = json.loads(succeeds("config", "--json", env=env))["settings"]
+    assert found["port"] == {"value": 9000, "source": "config.toml"}
+    assert found["policy"] == {"value": "break-even", "source": "KEEPWARM_POLICY"}
+    assert found["daily_cap_usd"] == {"value": 25, "source": "default"}
+    assert found["prices.é.1.input"] == {"value": 2, "source": "KEEPWARM_PRICES"}
+    assert found["prices.é.1.read"] == {"value": 0.1, "source": "config.toml"}
+    assert ["port", "9000", "config.toml"] in map(str.split, succeeds("config").splitlines())
+
+
+@pytest.mark.parametrize(("text", "named"), [("prot = 1", "'prot'"), ("daily_cap_usd = -1", "daily_cap_usd")])
+def test_a_bad_setting_is_named_with_its_file(bare_path, home, text, named):
+    path = save(home / "keepwarm/config.toml", text)
+    for said in (fails("config"), fails("install"), keepwarm("doctor").stdout):
+        assert named in said and str(path) in said
+
+
+def test_version_and_completion(tmp_path):
+    assert __version__ in succeeds("--version")
+    program(tmp_path, "keepwarm", f'exec {shlex.quote(sys.executable)} -m keepwarm "$@"')
+    typed = "COMP_WORDS=(keepwarm connect co); COMP_CWORD=2; _keepwarm_completion keepwarm"
+    script = f'PATH={tmp_path}:$PATH; eval "$(keepwarm completion bash)"; {typed}; echo "${{COMPREPLY[@]}}"'
+    assert subprocess.run(["bash", "-c", script], capture_output=True, text=True).stdout == "codex\n"
+    assert "#compdef keepwarm" in succeeds("completion", "zsh")
+    assert "--command keepwarm" in succeeds("completion", "fish")

@@ -1,0 +1,228 @@
+"""`install` and `uninstall` with a scripted launchctl or systemctl, and the real daemon."""
+
+import json
+import os
+import plistlib
+import shlex
+import signal
+import socket
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from keepwarm.cli import cli
+from keepwarm.cli.client import ask
+from keepwarm.core.wording import dollars
+from keepwarm.errors import KeepwarmError
+from keepwarm.service import claude_code, claude_plugin, health, installer, launchd
+from tests.support.daemon import Daemon, free_port, wait_for
+from tests.support.logs import ClaudeLog
+from tests.support.shell import fails, program, save, snapshot, succeeds
+from tests.support.simulator import Conversation
+
+LAUNCHCTL = Path(__file__).parents[1] / "service/scripted_launchctl.py"
+linux = pytest.mark.skipif(sys.platform != "linux", reason="install uses systemd on Linux alone")
+
+
+@pytest.fixture(autouse=True)
+def programs(tmp_path, monkeypatch, provider):
+    """The only programs on PATH, so that no real service manager is ever called."""
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("KEEPWARM_PORT", str(free_port()))
+    monkeypatch.setenv("KEEPWARM_ANTHROPIC_UPSTREAM", provider.url)
+    return tmp_path
+
+
+class Mac:
+    def __init__(self, home):
+        self.file, self.plist = save(home / "launchd.json", "{}"), launchd.Launchd().paths()[0]
+
+    @property
+    def state(self):
+        return json.loads(self.file.read_text())
+
+    def set(self, **values):
+        self.file.write_text(json.dumps(self.state | values | {"calls": []}))
+
+    def run(self, *args, typed=None):
+        return CliRunner().invoke(cli, args, input=typed, catch_exceptions=False).output
+
+
+@pytest.fixture
+def mac(home, programs, monkeypatch):
+    program(programs, "launchctl", f'exec {shlex.join([sys.executable, str(LAUNCHCTL)])} "$@"')
+    monkeypatch.setattr(installer, "this_manager", launchd.Launchd)
+    yield Mac(home)
+    launchd.Launchd().stop()
+
+
+def subscription():
+    (connection,) = claude_plugin.connections().values()
+    return connection.subscription
+
+
+def test_launchd_install_upgrade_and_reinstall_while_it_is_busy(mac, monkeypatch):
+    assert "installed as a launchd service" in mac.run("install", "--mode", "dry-run")
+    agent, first = plistlib.loads(mac.plist.read_bytes()), ask("/status")
+    assert agent["RunAtLoad"] and agent["KeepAlive"] and agent["HardResourceLimits"] == {"Core": 0}
+    assert agent["Sockets"]["proxy"]["SockServiceName"] == str(first["port"])
+    assert "is dry-run on" in Path(agent["ProgramArguments"][-1]).read_text()
+
+    mac.set()
+    assert "It only logs" in mac.run("install")
+    assert ask("/status")["pid"] != first["pid"]
+    assert ["bootout", 0] not in mac.state["calls"], "an unchanged agent must keep its sockets"
+
+    mac.set(refusals=2)
+    monkeypatch.setenv("KEEPWARM_DAILY_CAP_USD", "3")
+    assert "$3.00" in mac.run("install")
+    assert [status for verb, status in mac.state["calls"] if verb == "bootstrap"] == [5, 5, 0]
+    assert ask("/status")["daily_cap_usd"] == 3
+
+
+@pytest.mark.parametrize(
+    ("fault", "remedy"),
+    [({"refusals": 1000}, "error 5: run `launchctl bootout"), ({"session": False}, "log in")],
+)
+def test_a_launchd_failure_changes_nothing(mac, home, monkeypatch, fault, remedy):
+    monkeypatch.setattr(launchd, "BUSY_SECONDS", 0.5)
+    save(home / ".claude/settings.json", "{}")
+    save(home / "keepwarm/config.toml", "")
+    mac.set(**fault)
+    before = snapshot(home).keys()
+    with pytest.raises(KeepwarmError, match=f"{remedy}.*`keepwarm run`"):
+        mac.run("install", "--mode", "paused")
+    assert snapshot(home).keys() == before
+
+
+def test_a_daemon_that_cannot_start_is_quoted_and_removed(mac, home, monkeypatch):
+    monkeypatch.setattr(installer, "HEALTH_SECONDS", 1.5)
+    save(home / "broken/keepwarm/__init__.py", "raise ImportError('half an upgrade')")
+    monkeypatch.setenv("PYTHONPATH", str(home / "broken"))
+    with pytest.raises(KeepwarmError, match="it said: ImportError: half an upgrade"):
+        mac.run("install")
+    assert not mac.plist.exists() and "pid" not in mac.state
+
+
+def test_install_ends_with_the_backtests_estimate_the_cap_and_the_way_back(mac, home):
+    log, start = ClaudeLog(home, "session"), time.time() - 5 * 86400
+    for turn in range(200):
+        log.turn(start + 420 * turn, read=0, write=100_000 + 100 * turn)
+    log.save()
+    said = mac.run("install")
+    policies = json.loads(mac.run("backtest", "--json"))["policies"]
+    (net,) = (each["net_usd"] for each in policies if each["policy"] == "keepwarm")
+    assert "Imported 200 new calls" in said
+    assert net > 1 and dollars(net) in said
+    assert "$25.00" in said.splitlines()[-2] and "`keepwarm uninstall`" in said.splitlines()[-1]
+
+
+def test_claude_code_gets_the_plugin_and_no_base_url_and_with_no_terminal_no_plan_pings(mac, home):
+    settings = save(home / ".claude/settings.json", '{"model": "opus"}')
+    save(home / ".claude/.credentials.json", "{}")
+    assert "--subscription" in mac.run("install", typed="y\n")
+    assert claude_code.connected() and not subscription()
+    assert "BASE_URL" not in settings.read_text()
+    mac.run("uninstall")
+    assert not claude_code.connected()
+    assert settings.read_text() == '{"model": "opus"}'
+
+
+@pytest.mark.parametrize(("typed", "agreed"), [("y\n", True), ("\n", False)])
+def test_on_a_plan_a_terminal_is_asked(mac, home, monkeypatch, typed, agreed):
+    save(home / ".claude/.credentials.json", "{}")
+    monkeypatch.setattr("keepwarm.cli.install._has_terminal", lambda: True)
+    assert "Send pings on a subscription too? [y/N]" in mac.run("install", typed=typed)
+    assert subscription() == agreed
+
+
+def test_a_paused_service_stays_paused_through_an_upgrade(mac, monkeypatch, provider):
+    monkeypatch.setenv("KEEPWARM_CLOCK_SPEED", str(provider.speed))
+    monkeypatch.setenv("KEEPWARM_POLICY", "break-even")
+    mac.run("install")
+    mac.run("mode", "paused")
+    assert "It is paused" in mac.run("install")
+    Conversation(f"http://127.0.0.1:{os.environ['KEEPWARM_PORT']}").say()
+    provider.sleep(320)
+    assert (len(provider.calls), provider.pings) == (1, [])
+
+
+def test_with_the_daemon_dead_uninstall_restores_the_client_and_keeps_later_edits(mac, home):
+    earlier = 'openai_base_url = "https://gateway.example/v1"\n'
+    codex = save(home / ".codex/config.toml", earlier)
+    mac.run("install")
+    mac.run("connect", "codex")
+    codex.write_text(codex.read_text() + 'model = "added-later"\n')
+    os.kill(ask("/status")["pid"], signal.SIGKILL)
+    wait_for(lambda: not health.daemon_alive())
+    assert "not running, so clients that point at its proxy cannot connect" in fails("status")
+    save(home / "keepwarm/config.toml", "broken = ")
+    mac.run("uninstall")
+    assert codex.read_text() == earlier + 'model = "added-later"\n'
+    assert not mac.plist.exists() and (home / "keepwarm/keepwarm.db").exists()
+
+    theirs = save(home / "keepwarm/notes.txt", "not keepwarm's")
+    mac.run("uninstall", "--purge")
+    assert list(theirs.parent.iterdir()) == [theirs]
+
+
+@linux
+@pytest.mark.parametrize(
+    ("script", "cause"),
+    [
+        ("echo Failed to connect to bus: No medium found >&2; exit 1", "connect to bus"),
+        (None, "not installed"),
+    ],
+)
+def test_with_no_user_bus_nothing_changes(home, programs, script, cause):
+    if script:
+        program(programs, "systemctl", script)
+    save(home / ".claude/settings.json", "{}")
+    before = snapshot(home)
+    error = fails("install")
+    assert cause in error and "enable-linger" in error and "`keepwarm run`" in error
+    assert snapshot(home) == before
+
+
+@linux
+def test_wsl_gets_its_own_remedy(monkeypatch):
+    monkeypatch.setattr("platform.release", lambda: "6.6.36-microsoft-standard-WSL2")
+    with pytest.raises(KeepwarmError, match=r"/etc/wsl\.conf"):
+        installer.this_manager().require()
+
+
+@linux
+def test_a_busy_port_is_named(home, programs):
+    program(programs, "systemctl", "exit 0")
+    with socket.create_server(("127.0.0.1", int(os.environ["KEEPWARM_PORT"]))):
+        error = fails("install")
+    assert f"port {os.environ['KEEPWARM_PORT']}" in error and "set KEEPWARM_PORT" in error
+    assert not snapshot(home)
+
+
+@linux
+def test_a_foreground_daemon_blocks_an_install_and_a_purge(programs, provider):
+    program(programs, "systemctl", "exit 0")
+    with Daemon(provider) as daemon:
+        assert "already running outside the service" in daemon.cli("install").stderr
+        assert "nothing was purged" in daemon.cli("uninstall", "--purge").stderr
+        assert (daemon.state / "keepwarm.db").exists()
+
+
+@linux
+def test_uninstall_needs_no_bus(home):
+    units = home / ".config/systemd/user"
+    save(units / "keepwarm.socket", "")
+    (units / "default.target.wants").mkdir()
+    (units / "default.target.wants/keepwarm.service").symlink_to(save(units / "keepwarm.service", ""))
+    assert "The service is removed" in succeeds("uninstall")
+    assert not list(units.rglob("keepwarm*"))
+
+
+def test_dry_run_shows_the_files_and_writes_none(home):
+    said = succeeds("install", "--dry-run", env={"HTTPS_PROXY": "http://me:secret@127.0.0.1:9"})
+    assert os.environ["KEEPWARM_PORT"] in said and sys.executable in said and "secret" not in said
+    assert not snapshot(home)
