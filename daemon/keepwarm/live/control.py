@@ -17,6 +17,7 @@ T = TypeVar("T")
 
 class Control:
     def __init__(self) -> None:
+        self.on_close: list[Callable[[], None]] = []  # for handlers that hold a long poll
         self._handlers: dict[str, tuple[type, Callable[[Any], Awaitable[object]]]] = {}
 
     def add(self, path: str, shape: type[T], handler: Callable[[T], Awaitable[object]]) -> None:

@@ -141,6 +141,8 @@ async def _serve(
         await proxy.serve(proxy_sockets)
     finally:
         working.cancel()
+        for release in control.on_close:
+            release()
         desk_server.stopping.set()
         await asyncio.wait([working, answering])
         keeper.catch_up()
