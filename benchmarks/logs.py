@@ -1,6 +1,6 @@
 """Writes a large, seeded history in Claude Code's format: python -m benchmarks.logs HOME --mb 150
 
-It has the proportions of real use: about 15 kB of log per call, most of it tool results, a line per content
+It has the proportions of real use: about 13 kB of log per call, most of it tool results, a line per content
 block, subagents, forks, compactions, model changes, and pauses that outlast the cache.
 """
 
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tests.support.logs import ClaudeLog
 
-BYTES_PER_CALL = 15_000
+BYTES_PER_CALL = 13_000
 _WORDS = ["self", "return", "the", "value", '"name"', "if", "(index)", "=", "\n   ", "\n", "naïve", "->", "#"]
 _MODELS = ("claude-opus-4-8", "claude-sonnet-4-6")
 

@@ -58,7 +58,7 @@ def test_an_old_log_is_left_to_the_sweep_and_is_then_followed(home, poll, monkey
 
 
 def test_a_backlog_is_spread_over_polls(home, poll, monkeypatch):
-    for module, name in [(follower, "POLL_BYTES"), (importer, "STRETCH"), (jsonl, "STRETCH")]:
+    for module, name in [(follower, "STEP_BYTES"), (importer, "STEP_BYTES"), (jsonl, "STRETCH")]:
         monkeypatch.setattr(module, name, 4000)
     log = ClaudeLog(home)
     for at in range(12):

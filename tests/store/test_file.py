@@ -114,7 +114,9 @@ def scribble(data):
     return data[:-30_000] + b"\xff" * 30_000
 
 
-@pytest.mark.parametrize("damage", [gzip.compress, lambda data: data[: len(data) // 2], scribble])
+@pytest.mark.parametrize(
+    "damage", [gzip.compress, lambda data: b"", lambda data: data[: len(data) // 2], scribble]
+)
 def test_a_corrupt_store_is_set_aside_whole(path, damage):
     data = damaged(path, damage)
     with Store.open() as store:

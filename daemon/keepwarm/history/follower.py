@@ -12,13 +12,12 @@ from heapq import nlargest
 from keepwarm.core.records import Call
 from keepwarm.history import files
 from keepwarm.history.files import Folder, Log
-from keepwarm.history.importer import read_logs
+from keepwarm.history.importer import STEP_BYTES, read_logs
 from keepwarm.store import Store
 
 SWEEP_SECONDS = 150.0
 ACTIVE_LOGS = 32
 ACTIVE_FOLDERS = 48
-POLL_BYTES = 8 * 2**20  # a backlog is spread over several polls
 
 
 class LogFollower:
@@ -78,14 +77,11 @@ class LogFollower:
             )
 
     def _read(self) -> list[Call]:
-        calls: dict[str, Call] = {}
-        size = 0
-        for step in read_logs(self._store, self._backlog.values()):
-            calls |= {call.id: call for call in step.calls}
-            if (size := size + step.size) >= POLL_BYTES:
-                self._stamps = self._store.log_stamps()
-                break
+        """One step alone, so that a large backlog is spread over several polls."""
+        step = next(read_logs(self._store, self._backlog.values()))
+        if step.size >= STEP_BYTES:
+            self._stamps = self._store.log_stamps()
         else:
             self._stamps |= {log.key: log.stamp for log in self._backlog.values()}
         self._backlog = {p: log for p, log in self._backlog.items() if self._stamps.get(log.key) != log.stamp}
-        return sorted(calls.values(), key=lambda call: call.start)
+        return sorted(step.calls, key=lambda call: call.start)

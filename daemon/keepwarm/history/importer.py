@@ -7,9 +7,9 @@ from msgspec import Struct, field
 
 from keepwarm.core.records import Call
 from keepwarm.history import files
-from keepwarm.history.jsonl import STRETCH
 from keepwarm.store import Store
 
+STEP_BYTES = 16 * 2**20  # of logs, between writes to the store
 _UNFINISHED = 0  # the stamp of a log that has more to read
 
 
@@ -58,7 +58,7 @@ def read_logs(store: Store, logs: Iterable[files.Log]) -> Iterator[Step]:
                 pending.marks.append((log.key, log.stamp if batch.last else _UNFINISHED, batch.progress))
                 pending.size += batch.size
                 pending.skipped += batch.skipped
-                if pending.size >= STRETCH:
+                if pending.size >= STEP_BYTES:
                     yield pending.save(store)
                     pending = _Pending()
         except FileNotFoundError:

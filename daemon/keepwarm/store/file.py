@@ -68,12 +68,12 @@ def _version(path: str) -> str | None:
     """The store's format, or None if there is no store yet."""
     if not os.path.exists(path):
         return None
+    if not os.path.getsize(path):  # SQLite would take it for a new one, and delete its write-ahead log
+        raise _Corrupt
     suspect = os.path.exists(f"{path}.suspect")
     try:
         with closing(_connect(path)) as connection:
             tables = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
-            if not tables:
-                return None
             if "alembic_version" not in tables:
                 raise _Corrupt
             if suspect or os.path.getsize(path) <= ALWAYS_CHECK_BYTES:
