@@ -1,30 +1,17 @@
-"""Real SDKs and real agents, through the running daemon, to the simulated providers."""
+"""Real SDKs, through the running daemon, to the simulated providers."""
 
 import csv
-import json
-from contextlib import contextmanager
 
 import httpx
 import openai
 import pytest
 from google import genai
 
-from tests.support import clients
 from tests.support.daemon import Daemon
+from tests.support.routes import HALF_HOUR, SPEED, running, sessions, wait_until_cold
 from tests.support.simulator import KEY, MARKER, Fault, Simulator, filler, is_ping
 
 GPT, KIMI = "gpt-6.2-sol", "accounts/fireworks/models/kimi-k3"
-HALF_HOUR = 1800
-SPEED = 600  # half an hour takes three seconds
-
-
-@contextmanager
-def running(speed=SPEED, lifetimes=None, policy="break-even", **settings):
-    with (
-        Simulator(speed, lifetimes=lifetimes) as simulator,
-        Daemon(simulator, policy=policy, **settings) as daemon,
-    ):
-        yield simulator, daemon
 
 
 class Program:
@@ -53,15 +40,6 @@ class Program:
         return [record for record in records if self.first_words in record.body]
 
 
-def sessions(daemon, count):
-    return daemon.wait_for(lambda: len(found := daemon.sessions()) >= count and found)
-
-
-def wait_until_cold(simulator, call, lifetime):
-    """Until an entry that had no pings would be gone."""
-    simulator.sleep(call.start + lifetime * 1.3 - simulator.now())
-
-
 def changes(call, ping):
     return {
         name: ping.json.get(name)
@@ -86,7 +64,9 @@ def test_pauses_are_bridged_on_both_openai_apis_and_on_a_named_route():
             savings = daemon.json("savings")
     unaided = sum(call.cost for call in simulator.without_pings())
     assert savings["ping_usd"] == pytest.approx(sum(ping.cost for ping in simulator.pings), abs=1e-4)
-    assert 0 < savings["net_usd"] == pytest.approx(unaided - simulator.bill(), abs=1e-4)
+    # The older model's entry might have lasted a day unaided, so its rescue is not claimed.
+    unclaimed = older.own(simulator.without_pings())[1].cost - older.own(simulator.calls)[1].cost
+    assert 0 < savings["net_usd"] == pytest.approx(unaided - simulator.bill() - unclaimed, abs=1e-4)
 
     def first_change(program):
         return changes(program.own(simulator.calls)[0], program.own(simulator.pings)[0])
@@ -134,6 +114,7 @@ def test_gemini_and_fireworks_are_observed_and_never_pinged():
         assert "Fireworks promises no lifetime" in reasons[KIMI]
         wait_until_cold(simulator, simulator.calls[-1], 300)
         rows = list(csv.DictReader(daemon.cli("export").stdout.splitlines()))
+        assert f"${simulator.bill():.2f} at list prices" in daemon.cli("audit").stdout
     assert simulator.pings == []
     assert simulator.calls[-1].path == "/inference/v1/chat/completions"
     recorded = [(row["model"], int(row["input"]), int(row["read"])) for row in rows]
@@ -180,15 +161,17 @@ def test_a_cache_that_outlives_the_users_pauses_is_found_out_and_then_gets_no_pi
     with running(speed=900, lifetimes={"openai": 86_400}) as (simulator, daemon):
         programs = [Program(daemon, topic) for topic in "abcdefgh"]
         pings = []
-        for _ in range(4):
+        # The later pauses are longer, so that they settle whether the earlier ones needed their pings.
+        for half_hours in (1, 1, 2, 2):
             before = len(simulator.pings)
             for program in programs:
                 program.say()
-            wait_until_cold(simulator, simulator.calls[-1], HALF_HOUR)
+            wait_until_cold(simulator, simulator.calls[-1], half_hours * HALF_HOUR)
             pings.append(len(simulator.pings) - before)
         assert pings[0] > 0 == pings[-1], pings
         assert all("outlived all of your pauses" in session["reason"] for session in sessions(daemon, 8))
         (measured,) = daemon.ask("/status")["lifetimes"]
+        daemon.wait_for(lambda: daemon.json("savings")["saved_usd"] == 0)
     assert (measured["route"], measured["model"], measured["cold"]) == ("openai", GPT, None)
     assert measured["warm"] > HALF_HOUR
 
@@ -203,65 +186,3 @@ def test_a_cache_that_goes_cold_early_is_pinged_in_time_once_that_is_measured():
     # The third miss is the evidence, so only the pause that follows it is bridged.
     assert reads[1] == [0, 0, 0]
     assert reads[2][-1] >= 50_000
-
-
-@pytest.fixture
-def sealed():
-    """Variables that end an agent's own telemetry and downloads at a loopback stand-in."""
-    with Simulator() as sink:
-        yield {"HTTPS_PROXY": sink.url, "HTTP_PROXY": sink.url, "NO_PROXY": "127.0.0.1"}
-
-
-def test_codex_falls_back_from_its_websocket_and_is_bridged(home, sealed):
-    clients.find("codex")
-    with running() as (simulator, daemon):
-        (home / ".codex").mkdir()
-        (home / ".codex" / "config.toml").write_text(f'openai_base_url = "{daemon.url}/openai/v1"\n')
-
-        def codex(*args):
-            result = clients.run(
-                "codex", "exec", "--skip-git-repo-check", *args, MARKER, home=home, env=sealed
-            )
-            assert result.stdout.strip() == "Done.", result.stderr
-            assert "Reconnecting" not in result.stderr
-
-        codex()
-        wait_until_cold(simulator, simulator.calls[0], HALF_HOUR)
-        codex("resume", "--last")
-        assert [session["client"] for session in sessions(daemon, 1)] == ["codex"]
-    first, second = simulator.calls
-    assert second.usage.read == first.usage.written > simulator.without_pings()[1].usage.read
-    assert simulator.pings[0].json["prompt_cache_options"] == {"prewarm": True}
-    assert not any("upgrade" in request.headers for request in simulator.requests)
-
-
-@pytest.mark.parametrize(
-    ("provider", "model", "path", "lifetime", "speed"),
-    [
-        ("anthropic", "claude-sonnet-5-5", "/v1", 300, 100),
-        ("openai", "gpt-6.1-sol", "/openai/v1", HALF_HOUR, SPEED),
-    ],
-)
-def test_opencode_is_bridged_and_its_title_request_is_not_pinged(
-    home, sealed, provider, model, path, lifetime, speed
-):
-    clients.find("opencode")
-    with running(speed) as (simulator, daemon):
-        config = home / ".config" / "opencode" / "opencode.json"
-        config.parent.mkdir(parents=True)
-        config.write_text(json.dumps({"provider": {provider: {"options": {"baseURL": daemon.url + path}}}}))
-
-        def opencode(*args):
-            env = sealed | {"ANTHROPIC_API_KEY": None} | {f"{provider.upper()}_API_KEY": KEY}
-            result = clients.run(
-                "opencode", "run", "-m", f"{provider}/{model}", *args, MARKER, home=home, env=env
-            )
-            assert result.stdout.strip() == "Done.", result.stderr
-
-        opencode()
-        wait_until_cold(simulator, simulator.calls[-1], lifetime)
-        opencode("--continue")
-        assert [(each["client"], each["model"]) for each in sessions(daemon, 1)] == [("opencode", model)]
-    first, second = (call for call in simulator.calls if call.model == model)
-    assert second.usage.read == first.usage.written > simulator.without_pings()[-1].usage.read
-    assert {ping.model for ping in simulator.pings} == {model} < {call.model for call in simulator.calls}
