@@ -1,6 +1,6 @@
 """The real Claude Code, with the installed plugin, against the simulator.
 
-The hour tier at speed 600 leaves the most real time between a ping's due time and its deadline, so every
+The hour tier leaves the most real time between a ping's due time and its deadline, so every
 test that can uses it.
 """
 
@@ -115,7 +115,7 @@ def test_a_plan_gets_no_ping_before_opting_in_or_past_its_limit():
 
     login = {"ANTHROPIC_API_KEY": None, "CLAUDE_CODE_OAUTH_TOKEN": "sk-ant-oat01-dummy"}
     with (
-        connected(600, policy="fixed:1") as (sim, daemon),
+        connected(800, policy="fixed:1") as (sim, daemon),
         clients.ClaudeSession(sim.url, daemon.home, env=login) as claude,
     ):
         daemon.secrets.append(login["CLAUDE_CODE_OAUTH_TOKEN"])
@@ -140,22 +140,21 @@ def test_a_plan_gets_no_ping_before_opting_in_or_past_its_limit():
         assert ask(daemon, "/why", session=claude.session_id)["kind"].startswith("plugin plan ")
 
 
-@pytest.mark.parametrize(
-    ("command", "reason"),
-    [("/model sonnet", "model was switched"), ("/compact", "was compacted"), ("/clear", "/clear")],
-)
-def test_no_ping_follows_a_change_until_a_request_has_warmed_the_new_prefix(command, reason):
+def test_no_ping_follows_a_change_until_a_request_has_warmed_the_new_prefix():
+    changes = {"/model sonnet": "model was switched", "/compact": "was compacted", "/clear": "/clear"}
     with (
         connected(900, policy="fixed:1") as (sim, daemon),
         clients.ClaudeSession(sim.url, daemon.home, env=HOUR_TIER) as claude,
     ):
-        claude.say(MARKER)
-        session = claude.session_id
-        claude.say(command)
-        wait_for_reason(daemon, session, reason)
-        wait_until(sim, sim.calls[-1].start + 3600)
-        # To check a model's name, the client itself asks it for one token, with no context.
-        assert not [ping for ping in sim.pings if ping.usage.prompt > 1000]
+        for command, reason in changes.items():
+            claude.say(MARKER)
+            session = claude.session_id
+            wait_for_reason(daemon, session, "policy fixed:1")
+            claude.say(command)
+            wait_for_reason(daemon, session, reason)
+            wait_until(sim, sim.calls[-1].start + 3600)
+            # To check a model's name, the client itself asks it for one token, with no context.
+            assert not [ping for ping in sim.pings if ping.usage.prompt > 1000], command
 
         claude.say("again")
         daemon.wait_for(lambda: view(daemon, claude.session_id).get("pings_sent"))

@@ -19,6 +19,7 @@ def test_status_line_command_permission_prompt_and_rewind():
     ):
         claude.enter(MARKER)
         claude.wait_for("keepwarm: warm until")
+        claude.press("-l", "\x1b[O")  # what a terminal sends when it loses the focus
         claude.enter("/keepwarm hold 2h")
         claude.wait_for("held at your request")
         claude.enter("/keepwarm release")
@@ -43,9 +44,11 @@ def test_status_line_command_permission_prompt_and_rewind():
         (session,) = (each["id"] for each in ask(daemon, "/status")["sessions"])
         wait_for_reason(daemon, session, "rewind")
         claude.wait_for("keepwarm: prompt changed")
-        claude.press("-l", "\x1b[O")  # what a terminal sends when it loses the focus
+        daemon.restart()
+        wait_for_reason(daemon, session, "rewind")
         wait_until(sim, back.start + 3600)
         assert len(sim.pings) == 1
+        assert "Traceback" not in daemon.output
 
         daemon.signal(signal.SIGSTOP)
         claude.press("Enter")  # the rewound prompt is back in the box

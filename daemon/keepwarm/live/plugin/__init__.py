@@ -42,6 +42,7 @@ def attach(
     control.add("/plugin/sync", Report, hub.sync)
     control.add("/plugin/command", Command, hub.command)
     chores.every(1, "looking after Claude Code sessions", hub.look_after)
+    control.on_close.append(hub.close)
     tracker.inside = hub.inside
     observed.carried.append(hub.carries)
     keeper.on_ping.append(display.note_ping)

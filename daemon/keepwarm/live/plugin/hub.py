@@ -33,6 +33,11 @@ class Hub:
         self._links: dict[str, Link] = {}
         self._connections: dict[str, claude_plugin.Connection] = {}
 
+    def close(self) -> None:
+        """Answer the polls that are waiting, so that they do not hold up a stop."""
+        for link in self._links.values():
+            link.courier.news.set()
+
     def inside(self, session: str) -> bool:
         """Whether a plugin speaks for the session, so that the proxy must not."""
         return any(

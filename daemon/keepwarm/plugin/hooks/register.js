@@ -188,6 +188,7 @@ async function open($, e) {
   const { version } = await $.session.version()
   session = await $.session.id()
   start = { folder: FOLDER, version, project: e.cwd, interactive: e.isInteractive }
+  if (e.isInteractive) $.ui.status(undefined) // a reload leaves the last copy's line on screen
   quietly(e.isInteractive ? listen($) : flush($))
   await $.command.register({
     name: "keepwarm",
