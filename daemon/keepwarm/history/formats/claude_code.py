@@ -1,7 +1,6 @@
 """Claude Code's transcripts, with or without `api-request` lines, in all three layouts for subagents."""
 
 import os
-from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -9,8 +8,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from keepwarm.core.records import Call, Stop, Trigger, Usage
+from keepwarm.history.formats.claude_code_lines import Attachment, Block, Line, Message
 from keepwarm.history.jsonl import Found, Parser
-from keepwarm.history.log import Format, Name, Tokens, asks, seconds
+from keepwarm.history.log import Format, asks, seconds
 from keepwarm.store.merge import LOCAL_ID
 
 _NOT_HUMAN = (
@@ -26,79 +26,6 @@ _STOPS: dict[str | None, Stop] = {"end_turn": "end_turn", "tool_use": "tool_use"
 _REMEMBERED = 64  # threads and requests per file
 
 
-class _Split(Struct, gc=False):
-    ephemeral_1h_input_tokens: Tokens | None = None
-
-
-class _Usage(Struct, gc=False):
-    input_tokens: Tokens | None = None
-    cache_read_input_tokens: Tokens | None = None
-    cache_creation_input_tokens: Tokens | None = None
-    output_tokens: Tokens | None = None
-    cache_creation: _Split | None = None
-
-    def billed(self, requested: str | None = None) -> Usage:
-        written = self.cache_creation_input_tokens or 0
-        if self.cache_creation:
-            long = min(written, self.cache_creation.ephemeral_1h_input_tokens or 0)
-        else:
-            long = written if requested == "1h" else 0
-        read = self.cache_read_input_tokens or 0
-        return Usage(self.input_tokens or 0, read, written - long, long, self.output_tokens or 0)
-
-
-class _Block(Struct, gc=False):
-    type: str = ""
-    text: str | None = None
-    name: Name | None = None
-
-
-class _Message(Struct, gc=False):
-    id: Name | None = None
-    model: Name | None = None
-    content: str | list[_Block] | None = None
-    stop_reason: str | None = None
-    usage: _Usage | None = None
-    diagnostics: Any = None
-
-
-class _Attachment(Struct, gc=False):
-    source: Any = None
-    sent: _Message | None = None
-    came: _Message | None = None
-
-
-class _Progress(Struct, gc=False, rename="camel"):
-    agent_id: Name | None = None
-    message: "_Line | None" = None
-
-
-class _Line(Struct, gc=False, rename="camel"):
-    type: str = ""
-    subtype: str | None = None
-    timestamp: datetime | None = None
-    session_id: Name | None = None
-    agent_id: Name | None = None
-    is_sidechain: bool | None = None
-    is_meta: bool | None = None
-    is_compact_summary: bool | None = None
-    is_api_error_message: bool | None = None
-    cwd: Name | None = None
-    entrypoint: str | None = None
-    message: _Message | None = None
-    id: Name | None = None
-    uuid: Name | None = None
-    request_id: Name | None = None
-    request_ref: Name | None = None
-    shape_hash: str | None = None
-    prompt_cache_requested: str | None = None
-    effort: Name | int | None = None
-    origin: Any = None
-    forked_from: Any = None
-    attachment: _Attachment | None = None
-    data: _Progress | None = None
-
-
 class _Thread(Struct, array_like=True):
     asked_at: float = 0.0
     trigger: Trigger = "other"
@@ -107,14 +34,14 @@ class _Thread(Struct, array_like=True):
 
 
 class Transcript(Parser):
-    line = msgspec.json.Decoder(_Line)
+    line = msgspec.json.Decoder(Line)
     types = ("user", "assistant", "api-request")
 
     threads: dict[str, _Thread] = msgspec.field(default_factory=dict)
     requests: dict[str, tuple[float, str]] = msgspec.field(default_factory=dict)  # id -> sent at, shape
     compaction: tuple[float, str] | None = None  # sent at, model
 
-    def feed(self, line: _Line, found: Found) -> None:
+    def feed(self, line: Line, found: Found) -> None:
         match line.type:
             case "assistant" if line.message and line.agent_id != "model-calls":
                 self._reply(line, line.message, found)
@@ -136,13 +63,13 @@ class Transcript(Parser):
                 inner.entrypoint, inner.timestamp = line.entrypoint, inner.timestamp or line.timestamp
                 self.feed(inner, found)
 
-    def _thread(self, line: _Line) -> _Thread:
+    def _thread(self, line: Line) -> _Thread:
         agent = _agent(line)
         if agent not in self.threads:
             _remember(self.threads, agent, _Thread())
         return self.threads[agent]
 
-    def _reply(self, line: _Line, message: _Message, found: Found) -> None:
+    def _reply(self, line: Line, message: Message, found: Found) -> None:
         if (
             not message.usage
             or not message.model
@@ -178,7 +105,7 @@ class Transcript(Parser):
         )
 
     def _begin(
-        self, line: _Line, thread: _Thread, name: str, at: float, model: str, usage: Usage, found: Found
+        self, line: Line, thread: _Thread, name: str, at: float, model: str, usage: Usage, found: Found
     ) -> Call:
         sent_at, shape = self.requests.get(line.request_ref or "", (thread.asked_at or at, ""))
         # Replies that a compaction keeps are written again after it, with their old times.
@@ -205,7 +132,7 @@ class Transcript(Parser):
             thread.compacted_at = 0.0
         return call
 
-    def _compaction(self, line: _Line, record: _Attachment, found: Found) -> None:
+    def _compaction(self, line: Line, record: Attachment, found: Found) -> None:
         at = seconds(line.timestamp)
         if record.sent and record.sent.model:
             self.compaction = at, record.sent.model
@@ -236,19 +163,19 @@ def _remember(recent: dict[str, Any], key: str, value: object) -> None:
         del recent[next(filter(None, recent))]  # never the main thread, whose key is empty
 
 
-def _agent(line: _Line) -> str:
+def _agent(line: Line) -> str:
     return line.agent_id or ("sidechain" if line.is_sidechain else "")
 
 
-def _entrypoint(line: _Line) -> str:
+def _entrypoint(line: Line) -> str:
     return "unknown" if not line.entrypoint else "sdk" if line.entrypoint.startswith("sdk") else "cli"
 
 
-def _blocks(message: _Message) -> list[_Block]:
-    return [_Block("text", message.content)] if isinstance(message.content, str) else message.content or []
+def _blocks(message: Message) -> list[Block]:
+    return [Block("text", message.content)] if isinstance(message.content, str) else message.content or []
 
 
-def _trigger(line: _Line, message: _Message) -> Trigger | None:
+def _trigger(line: Line, message: Message) -> Trigger | None:
     """None for the notices and echoes that ride along with whatever began the request."""
     if isinstance(line.origin, dict):
         return "human" if line.origin.get("kind") == "human" else "other"
