@@ -4,11 +4,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from typing import Any
 
-from keepwarm.core.wording import plain
+from keepwarm.history.trace import csv_text
 from keepwarm.ledger.books import GROUPINGS, Book, Ledger, Totals
 from keepwarm.ledger.change import Change
-
-_FORMULA = ("=", "+", "-", "@")
 
 
 def _numbers(totals: Totals) -> dict[str, float]:
@@ -35,16 +33,10 @@ def fields(ledger: Ledger, change: Change | None) -> dict[str, Any]:
     }
 
 
-def _cell(text: str) -> str:
-    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
-    text = plain(text)
-    return f"'{text}" if text.lstrip().startswith(_FORMULA) else text
-
-
 def csv_rows(ledger: Ledger, grouping: str) -> Iterator[Iterable[str]]:
     yield "book", grouping, *_numbers(Totals())
     for book in ledger.books:
         for name, totals in book.by(grouping).items():
             numbers = _numbers(totals).items()
             cells = (f"{value:.6f}" if field.endswith("_usd") else str(value) for field, value in numbers)
-            yield book.name, _cell(name), *cells
+            yield book.name, csv_text(name), *cells
