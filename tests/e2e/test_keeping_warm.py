@@ -2,13 +2,15 @@
 
 import json
 import signal
+import time
 
 import anthropic
 import pytest
 
 from tests.support import clients
 from tests.support.daemon import Daemon
-from tests.support.simulator import KEY, MARKER, MODEL, Conversation, filler
+from tests.support.logs import T0, ClaudeLog
+from tests.support.simulator import KEY, MARKER, MODEL, Conversation, Fault, filler
 
 
 def session(daemon, name=None):
@@ -196,3 +198,45 @@ def test_a_client_that_wastes_its_cache_is_told_where(provider):
         changing, bare = daemon.status()["notices"]
         assert "keeps changing its prefix at system block 0" in changing
         assert bare.startswith("bare sends no cache breakpoint")
+
+
+def test_a_session_known_only_from_its_log_is_learned_from_and_never_pinged(provider):
+    with Daemon(provider, policy="break-even") as daemon:
+        ClaudeLog(daemon.home, "logged").turn(time.time() - T0 - 1, write=90_000).save()
+        daemon.wait_for(daemon.sessions)
+        assert "keepwarm connect claude-code" in session(daemon, "logged")["reason"]
+        assert len(daemon.cli("export").stdout.splitlines()) == 1 + 1
+        daemon.wait_for(lambda: session(daemon)["state"] == "expired")
+    assert provider.requests == []
+
+
+def test_an_unknown_model_names_the_override_that_prices_it(provider):
+    config = (
+        "[prices.claude-opus-5-5-custom]\ninput = 1\noutput = 5\nread = 0.1\nwrite_5m = 1.25\nwrite_1h = 2"
+    )
+    usage = {"input_tokens": 1, "cache_creation_input_tokens": 50_000, "output_tokens": 1}
+    with Daemon(provider, policy="break-even", config=config, args=["--dry-run"]) as daemon:
+        for model in ("claude-opus-5-5-custom", "claude-opus-5-5-next"):
+            provider.inject(
+                Fault(status=200, body=json.dumps({"model": model, "usage": usage}).encode()), times=1
+            )
+            Conversation(daemon.url, session=model, topic=model).say()
+        assert session(daemon, "claude-opus-5-5-custom")["max_pings"] == 11
+        unknown = session(daemon, "claude-opus-5-5-next")
+        assert (unknown["state"], unknown["max_pings"]) == ("stopped", 0)
+        assert "[prices." in unknown["reason"]
+
+
+def test_a_sped_up_clock_pings_only_what_is_plainly_loopback(provider):
+    oddly_spelt = provider.url.replace("127.0.0.1", "127.1")
+    with Daemon(provider, policy="break-even", anthropic_upstream=oddly_spelt) as daemon:
+        assert Conversation(daemon.url).say().is_success
+        assert "loopback upstreams only" in session(daemon)["reason"]
+        assert daemon.ask("/status")["held_bytes"] == 0
+
+
+def test_replies_without_usage_are_not_passed_over_in_silence(provider):
+    provider.inject(Fault(no_usage=True))
+    with Daemon(provider) as daemon:
+        Conversation(daemon.url, session="s").say()
+        daemon.wait_for(lambda: "s gets replies that hold no usage" in daemon.cli("status").stdout)

@@ -171,3 +171,11 @@ def test_pings_holds_and_releases_outlast_a_killed_daemon():
         assert (shown(pinged)["pings_sent"], shown(pinged)["pings_planned"]) == (1, 1)
         assert shown(pinged)["expires_in"] > 200
         assert (shown(held)["state"], shown(released)["state"]) == ("held", "stopped")
+
+
+def test_a_sped_up_clock_never_pings_a_real_provider():
+    with connected(2, policy="fixed:2") as (_, daemon):
+        for name, loopback in (("real", False), ("simulated", True)):
+            StandIn(daemon, name).step(loopback=loopback)
+        assert "loopback upstreams only" in view(daemon, "real")["reason"]
+        assert view(daemon, "simulated")["state"] == "warming"

@@ -4,14 +4,10 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 
 from keepwarm.backtest.audit import Audit
-from keepwarm.core.wording import dollars, plain
+from keepwarm.core.wording import counted, dollars, plain
 from keepwarm.providers.prices import unknown_model
 
 MOST_FINDINGS = 10
-
-
-def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _share(usd: float, audit: Audit) -> str:
@@ -28,7 +24,7 @@ def _table(*rows: Sequence[str], trailing_text: bool = False) -> Iterator[str]:
 
 
 def _headline(audit: Audit) -> str:
-    size = f"{_counted(audit.calls, 'call')} in {_counted(audit.session_count, 'session')}"
+    size = f"{counted(audit.calls, 'call')} in {counted(audit.session_count, 'session')}"
     return f"{size}: {dollars(audit.usd)} at list prices" if audit.usd else f"{size}, none with a known price"
 
 
@@ -48,7 +44,7 @@ def full(audit: Audit, findings: Mapping[str, str]) -> Iterator[str]:
     if audit.usd:
         yield from _money(audit)
     for model, calls in audit.unpriced.items():
-        yield plain(f"Left out, {_counted(calls, 'call')} to {model}: {unknown_model(model)}")
+        yield plain(f"Left out, {counted(calls, 'call')} to {model}: {unknown_model(model)}")
     if findings:
         yield "Seen by the proxy:"
         for thread, sentence in [*findings.items()][-MOST_FINDINGS:]:
@@ -106,4 +102,4 @@ def shareable(audit: Audit) -> Iterator[str]:
         yield f"Costliest causes: {', '.join(f'{each.label.lower()} {dollars(each.usd)}' for each in top)}."
         yield _recoverable(audit)
     if audit.usd and audit.unpriced:
-        yield f"Left out for want of a price: {_counted(sum(audit.unpriced.values()), 'call')}."
+        yield f"Left out for want of a price: {counted(sum(audit.unpriced.values()), 'call')}."

@@ -10,7 +10,8 @@ def run(dry_run: bool, log_file: str | None) -> None:
     import os
     import resource
     from contextlib import suppress
-    from logging.handlers import RotatingFileHandler
+    from logging.handlers import QueueHandler, QueueListener, RotatingFileHandler
+    from queue import Full, Queue
 
     from keepwarm.settings import load_settings
 
@@ -22,8 +23,13 @@ def run(dry_run: bool, log_file: str | None) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 4096 if hard < 0 else min(4096, hard)), hard))
 
     handler = RotatingFileHandler(log_file, "a", 5 << 20, 2, "utf-8") if log_file else logging.StreamHandler()
+    # A reader that stops, such as a pager or a stalled journal, must cost log lines and not requests.
+    lines: Queue[logging.LogRecord] = Queue(10_000)
+    writer = QueueListener(lines, handler)
     stamp = "" if "JOURNAL_STREAM" in os.environ else "%(asctime)s "
-    logging.basicConfig(format=f"{stamp}%(message)s", datefmt="%Y-%m-%d %H:%M:%S", handlers=[handler])
+    logging.basicConfig(
+        format=f"{stamp}%(message)s", datefmt="%Y-%m-%d %H:%M:%S", handlers=[QueueHandler(lines)]
+    )
     logging.raiseExceptions = False  # a full disk must not turn each line into a traceback
     logging.getLogger("keepwarm").setLevel(logging.INFO)
     logging.getLogger("apscheduler").setLevel(logging.CRITICAL)
@@ -32,4 +38,9 @@ def run(dry_run: bool, log_file: str | None) -> None:
 
     from keepwarm.live import daemon
 
-    daemon.run(settings, dry_run)
+    writer.start()
+    try:
+        daemon.run(settings, dry_run)
+    finally:
+        with suppress(Full):
+            writer.stop()

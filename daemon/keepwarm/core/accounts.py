@@ -4,13 +4,15 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from heapq import merge
 
+from msgspec.structs import replace
+
 from keepwarm.core.budgets import DailySpend, LossLimit
 from keepwarm.core.events import RequestFinished
 from keepwarm.core.offer import premium
 from keepwarm.core.pause import Pause
 from keepwarm.core.records import PingRecord, Rescue
 from keepwarm.core.rules import Rules
-from keepwarm.core.trust import Standing
+from keepwarm.core.trust import LONGEST_SUSPENSION, Standing
 from keepwarm.core.wording import dollars, span
 
 
@@ -35,6 +37,14 @@ class Accounts:
             else:
                 self.spend.book(entry.id, entry.at, entry.usd)
                 self.losses.settle(entry.at, spent=entry.usd)
+
+    def rewind(self, now: float) -> None:
+        """What a clock that ran ahead dated in the future counts as having happened now."""
+        self.spend.rewind(now)
+        self.losses.rewind(now)
+        self.quiet_until.clear()
+        for kind, standing in self.standings.items():
+            self.standings[kind] = replace(standing, until=min(standing.until, now + LONGEST_SUSPENSION))
 
     def standing(self, kind: str) -> Standing:
         return self.standings.get(kind, Standing())

@@ -16,6 +16,9 @@ class DailySpend:
         self._total += usd - self._pings.get(ping, (at, 0.0))[1]
         self._pings[ping] = at, usd
 
+    def rewind(self, now: float) -> None:
+        self._pings = {ping: (min(at, now), usd) for ping, (at, usd) in self._pings.items()}
+
     def total(self, now: float) -> float:
         while self._pings:
             oldest = next(iter(self._pings))
@@ -41,6 +44,9 @@ class LossLimit:
         # A heavy user's unlucky day is a large loss too, but it does not leave savings this far behind.
         losing = self._saved < self._spent / 2
         self._tripped = losing and self.loss > (self._limit / 2 if self._tripped else self._limit)
+
+    def rewind(self, now: float) -> None:
+        self._at = min(self._at, now)
 
     @property
     def loss(self) -> float:

@@ -39,7 +39,7 @@ class Engine:
             case events.Signalled():
                 self._listening.signal(event.signal)
             case events.ClockSteppedBack():
-                self._listening.doubt()
+                self._listening.doubt(event.at)
             case events.Amendment() if event.thread in self.pauses:
                 self._listening.amend(self.pauses[event.thread], event)
         return self._board.take_commands(event.at)

@@ -19,10 +19,15 @@ class Listening:
         self._board = board
         self._doubted: set[str] = set()  # requests that began before the clock stepped back
 
-    def doubt(self) -> None:
+    def doubt(self, now: float) -> None:
+        self._board.accounts.rewind(now)
         self._doubted.update(*self._board.requests.values())
         for pause in list(self._board.pauses.values()):
             self._board.stop(pause, CLOCK_STEPPED)
+            # A pause that was over already has times in the future too, and its next call is not overtaken.
+            pause.stopped, pause.told_at = CLOCK_STEPPED, min(pause.told_at, now)
+            pause.touched = min(pause.touched, now - pause.lifetime)
+            self._board.schedule(pause)
 
     def land(self, thread: str, request: str) -> None:
         self._doubted.discard(request)

@@ -19,3 +19,7 @@ def dollars(usd: float) -> str:
 def plain(text: str) -> str:
     """Users' text with nothing in it that a terminal would act on."""
     return text if text.isprintable() else "".join(c if c.isprintable() else "\ufffd" for c in text)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

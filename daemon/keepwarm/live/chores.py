@@ -6,10 +6,11 @@ import os
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from datetime import UTC
+from datetime import UTC, datetime, timedelta
 from subprocess import DEVNULL
 
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
+from apscheduler.triggers.interval import IntervalTrigger
 
 from keepwarm.history.follower import LogFollower
 from keepwarm.learning import RETRAIN_SECONDS
@@ -26,6 +27,13 @@ CHILD_SECONDS = 3600
 Chore = Callable[[], Awaitable[object]]
 
 
+class _FromNow(IntervalTrigger):  # type: ignore[misc]
+    """The scheduler lists every missed run before it coalesces them: for seconds, after a weekend asleep."""
+
+    def get_next_fire_time(self, previous_fire_time: datetime | None, now: datetime) -> datetime:
+        return now + timedelta(seconds=self.interval_length)
+
+
 class Chores:
     def __init__(self, keeper: Keeper, knowledge: Knowledge, observed: Observed, store: Store) -> None:
         """`store` is a connection of its own, so that a long read never holds up the ledger."""
@@ -37,7 +45,8 @@ class Chores:
         self._problems: dict[str, str] = {}
 
     def every(self, seconds: float, name: str, chore: Chore) -> None:
-        self._scheduler.add_job(self._attempt, "interval", args=(name, chore), seconds=seconds, id=name)
+        trigger = _FromNow(seconds=seconds, timezone=UTC)
+        self._scheduler.add_job(self._attempt, trigger, args=(name, chore), id=name)
 
     async def run(self) -> None:
         """Until cancelled."""
@@ -71,7 +80,7 @@ class Chores:
 
     def _restart_timers(self) -> None:
         for job in self._scheduler.get_jobs():
-            job.reschedule("interval", seconds=job.trigger.interval.total_seconds())
+            job.reschedule(job.trigger)
 
     async def _tick(self) -> None:
         self._keeper.tick()

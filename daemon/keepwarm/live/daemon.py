@@ -12,6 +12,7 @@ import uvloop
 
 from keepwarm import __version__
 from keepwarm.core.budgets import DAY
+from keepwarm.core.events import ClockSteppedBack
 from keepwarm.core.rules import Rules
 from keepwarm.core.trust import Standing
 from keepwarm.live import plugin
@@ -24,6 +25,7 @@ from keepwarm.live.keeper import Keeper, Mode
 from keepwarm.live.knowledge import Knowledge
 from keepwarm.live.observed import Observed
 from keepwarm.live.proxy import Proxy
+from keepwarm.live.relay_only import relay_only
 from keepwarm.live.replay import ReplayCarrier
 from keepwarm.live.revision import Revision
 from keepwarm.live.server import Server
@@ -33,7 +35,7 @@ from keepwarm.live.writer import Writer
 from keepwarm.providers.prices import PriceBook
 from keepwarm.providers.routes import Routes
 from keepwarm.settings import Settings
-from keepwarm.store import Store
+from keepwarm.store import Store, StoreError
 
 log = logging.getLogger(__name__)
 
@@ -65,10 +67,14 @@ def _clock(speed: float, store: Store) -> Clock:
 
 def run(settings: Settings, dry_run: bool) -> None:
     routes = Routes(settings)
-    with listening(settings.port) as (proxy, control), Store.open() as store, Store.open() as history:
+    with listening(settings.port) as (proxy, control):
         # A worker thread then holds up a relayed chunk for a millisecond, not five.
         sys.setswitchinterval(0.001)
-        uvloop.run(_serve(settings, dry_run, routes, store, history, proxy, control))
+        try:
+            with Store.open() as store, Store.open() as history:
+                uvloop.run(_serve(settings, dry_run, routes, store, history, proxy, control))
+        except StoreError as error:
+            uvloop.run(relay_only(str(error), routes, proxy, control, DRAIN_SECONDS))
 
 
 async def _serve(
@@ -90,6 +96,7 @@ async def _serve(
     )
     keeper.live.accounts.restore(store.pings(since), store.rescues(since), standings)
     keeper.dry.accounts.restore(store.pings(since, dry=True), store.rescues(since, dry=True), {})
+    keeper.tell(ClockSteppedBack(clock.now()))  # it may have, since the ledger was written
     keeper.on_ping.append(lambda thread: knowledge.lifetimes.pinged(thread))
 
     findings = Findings(store.get("findings", dict[str, str], dict[str, str]()))

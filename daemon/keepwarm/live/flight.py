@@ -4,6 +4,7 @@ import secrets
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
+from urllib.parse import parse_qs, urlsplit
 
 from keepwarm.core.records import Call, thread_id
 from keepwarm.live.conversations import Conversations, Tip
@@ -32,6 +33,8 @@ class Flight:
         if exchange.size > MAX_BODY:
             raise OverflowError
         headers = {name.decode("latin-1"): value.decode(errors="replace") for name, value in exchange.headers}
+        for key in parse_qs(urlsplit(exchange.url).query).get("key", ()):
+            headers.setdefault("x-goog-api-key", key)  # Gemini takes it in either place
         request = exchange.wire.parse(exchange.path, headers, body)
         if request.own_ping:
             return None

@@ -28,6 +28,7 @@ Mode = Literal["live", "dry-run", "paused"]
 PingResult = events.PingAnswered | events.PingFailed
 PAUSED = "keepwarm is paused; `keepwarm mode live` resumes it"
 NOT_KEPT = "dry-run kept no request to repeat; pings start after its next request"
+SPED_UP = "the clock is sped up (KEEPWARM_CLOCK_SPEED), so pings go to loopback upstreams only"
 _ELSEWHERE = "the mode changed during this pause"
 
 

@@ -81,9 +81,11 @@ class Observed:
             unfit=unfit,
         )
         remedy = (
-            "point its base URL at the proxy" if call.client == "sdk" else f"`keepwarm connect {call.client}`"
+            "point its base URL at the proxy"
+            if call.client == "sdk"
+            else f"run `keepwarm connect {call.client}`"
         )
-        absent = f"not connected: seen only in its history, from which no ping can be built; {remedy}"
+        absent = f"seen only in history, from which no ping can be built; if it is not connected, {remedy}"
         self._keeper.finish(RequestFinished(now, call.id, call, offer), Seat(None, absent))
         if call.client == "claude-code" and self._roster.gone(call.session):
             self._look_for_exits()  # the last look may be older than the session

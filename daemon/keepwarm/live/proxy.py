@@ -15,6 +15,7 @@ from keepwarm.live.upstream import Upstreams, end_to_end
 from keepwarm.providers import anthropic
 from keepwarm.providers.routes import Routes, Target
 
+READ_AHEAD_CHUNKS = 512
 _HEALTH = b'{"name":"keepwarm","version":"%s"}' % __version__.encode()
 
 
@@ -24,10 +25,6 @@ class Observer(Protocol):
     def uploaded(self, exchange: Exchange) -> None: ...
 
     def ended(self, exchange: Exchange) -> None: ...
-
-
-class _ClientLeft(Exception):
-    pass
 
 
 def _refusal(headers: dict[bytes, bytes]) -> tuple[int, str] | None:
@@ -48,14 +45,14 @@ class Proxy:
         self._upstreams = Upstreams()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        raw_path = scope["raw_path"].decode("latin-1")
+        raw_path, headers = scope["raw_path"].decode("latin-1"), dict(scope["headers"])
         if not raw_path.startswith("/"):
             return await respond(send, 400, anthropic.error(400, "keepwarm: use it as a base URL"))
         try:
-            target, path = self._routes.resolve(raw_path)
+            target, path = self._routes.resolve(raw_path, headers)
         except KeepwarmError as error:
             return await respond(send, 404, anthropic.error(404, f"keepwarm: {error}"))
-        if refusal := _refusal(dict(scope["headers"])):
+        if refusal := _refusal(headers):
             return await respond(
                 send, refusal[0], target.wires[0].error(refusal[0], f"keepwarm: {refusal[1]}")
             )
@@ -68,31 +65,27 @@ class Proxy:
         exchange = (
             Exchange(target.name, wire, path, url, scope["headers"], self._clock.now()) if wire else None
         )
-        uploaded = asyncio.Event()
+        uploaded, chunks = asyncio.Event(), asyncio.Queue[bytes | None](READ_AHEAD_CHUNKS)
 
         async def body() -> AsyncIterator[bytes]:
-            more = True
-            while more:
-                message = await receive()
-                if message["type"] == "http.disconnect":
-                    raise _ClientLeft
-                more = message.get("more_body", False)
-                if exchange:
-                    exchange.keep(exchange.body, message["body"])
-                yield message["body"]
-            uploaded.set()
-            if exchange:
-                self._observer.uploaded(exchange)
+            while (chunk := await chunks.get()) is not None:
+                yield chunk
 
         async def hung_up() -> None:
-            await uploaded.wait()
-            await receive()
+            # It reads ahead, since a hang-up lies behind the body and the upstream may be taking none.
+            while (message := await receive())["type"] != "http.disconnect":
+                if exchange:
+                    exchange.keep(exchange.body, message["body"])
+                await chunks.put(message["body"])
+                if not message.get("more_body"):
+                    uploaded.set()
+                    if exchange:
+                        self._observer.uploaded(exchange)
+                    await chunks.put(None)
 
         try:
             # Without the race, the upstream would go on generating for a client that has left.
             await race(self._relay(scope, send, target, url, body(), exchange), hung_up())
-        except _ClientLeft:
-            pass
         finally:
             if exchange and uploaded.is_set():
                 exchange.end = self._clock.now()
@@ -115,9 +108,10 @@ class Proxy:
         if exchange and reply.status_code == 200:
             exchange.reply_headers = reply.headers
         try:
-            headers = [
-                each for each in end_to_end(reply.headers.raw) if each[0].lower() != b"transfer-encoding"
-            ]
+            framing = (
+                (b"transfer-encoding", b"content-length") if "transfer-encoding" in reply.headers else ()
+            )
+            headers = [each for each in end_to_end(reply.headers.raw) if each[0].lower() not in framing]
             await send({"type": "http.response.start", "status": reply.status_code, "headers": headers})
             async for chunk in reply.aiter_raw():
                 if exchange:

@@ -17,7 +17,7 @@ from keepwarm.live.exchange import Exchange
 from keepwarm.live.findings import NO_USAGE, Findings
 from keepwarm.live.flight import Flight
 from keepwarm.live.hints import take_hints
-from keepwarm.live.keeper import Keeper, Seat
+from keepwarm.live.keeper import SPED_UP, Keeper, Seat
 from keepwarm.live.knowledge import Knowledge
 from keepwarm.live.offers import replay_offer
 from keepwarm.live.replay import HeldRequest, ReplayCarrier
@@ -32,7 +32,6 @@ log = logging.getLogger(__name__)
 
 QUIET_SECONDS = 0.005
 CROWDED_OUT = "the requests held in memory passed their limit (held_mib), and this one was worth least"
-SPED_UP = "the clock is sped up (KEEPWARM_CLOCK_SPEED), so pings go to loopback upstreams only"
 
 
 class Tracker:

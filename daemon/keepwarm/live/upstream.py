@@ -11,6 +11,7 @@ from ssl import SSLContext
 from urllib.request import getproxies, proxy_bypass
 
 import httpx
+from msgspec.structs import astuple
 
 from keepwarm.providers import rawjson
 from keepwarm.providers.base import Reply, Wire
@@ -18,6 +19,7 @@ from keepwarm.providers.routes import is_loopback
 
 RawHeaders = list[tuple[bytes, bytes]]
 
+MAX_TOKENS = 100_000_000
 _HOP_BY_HOP = frozenset(
     b"connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer upgrade "
     b"http2-settings expect host".split()
@@ -73,7 +75,15 @@ class Upstreams:
         request = httpx.Request(
             method, url, headers=[(b"host", url.netloc), *headers], stream=_Body(body), extensions=_EXTENSIONS
         )
-        return await self._transport(url).handle_async_request(request)
+        try:
+            transport = self._transport(url)
+        except (ImportError, ValueError):  # their messages can quote the proxy's address and login
+            raise httpx.ProxyError("HTTPS_PROXY or ALL_PROXY must be an http:// or https:// proxy") from None
+        reply = await transport.handle_async_request(request)
+        if reply.status_code > 599:
+            await reply.aclose()
+            raise httpx.RemoteProtocolError(f"{reply.status_code} is not an HTTP status")
+        return reply
 
 
 def read_reply(wire: Wire, headers: httpx.Headers, chunks: list[bytes]) -> Reply | None:
@@ -83,4 +93,13 @@ def read_reply(wire: Wire, headers: httpx.Headers, chunks: list[bytes]) -> Reply
         with suppress(httpx.DecodingError):
             for chunk in raw.iter_bytes():
                 chunks.append(chunk)
-    return wire.read_reply(rawjson.documents(headers.get("content-type", ""), b"".join(chunks)))
+    try:
+        reply = wire.read_reply(rawjson.documents(headers.get("content-type", ""), b"".join(chunks)))
+    except (ValueError, TypeError, AttributeError, RecursionError):
+        return None  # valid JSON, but not of this API
+    if reply is None:
+        return None
+    # One absurd count would move the budget, or be a row that the store refuses for ever.
+    counts = astuple(reply.usage) + astuple(reply.context or reply.usage)
+    reply.id, reply.model, reply.tool = reply.id[:200], reply.model[:200], str(reply.tool)[:200]
+    return reply if all(0 <= count <= MAX_TOKENS for count in counts) else None

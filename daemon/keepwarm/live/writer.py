@@ -2,9 +2,11 @@
 
 import asyncio
 import logging
+import os
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from itertools import groupby
 from operator import itemgetter
@@ -22,6 +24,7 @@ Write = tuple[Callable[[list[Any]], object], object]
 class Writer:
     def __init__(self, store: Store) -> None:
         self.problem = ""
+        self._path, self._file = store.path, os.stat(store.path)
         self._thread = ThreadPoolExecutor(1, "store")
         self._lock = asyncio.Lock()
         self._ledger: deque[Write] = deque()
@@ -54,7 +57,9 @@ class Writer:
                 batch = deque(queue)
                 queue.clear()
                 try:
-                    await asyncio.get_running_loop().run_in_executor(self._thread, _write, batch)
+                    await asyncio.get_running_loop().run_in_executor(
+                        self._thread, self._write_in_place, batch
+                    )
                 except StoreError as error:
                     queue.extendleft(reversed(batch))
                     if not self.problem:
@@ -63,6 +68,13 @@ class Writer:
                     return False
                 self.problem = ""
         return True
+
+    def _write_in_place(self, batch: deque[Write]) -> None:
+        """Any command may set a corrupt store aside, and SQLite would go on writing to the moved file."""
+        with suppress(OSError):
+            if os.path.samestat(self._file, os.stat(self._path)):
+                return _write(batch)
+        raise StoreError(f"{self._path} was moved or deleted while the daemon ran; restart the daemon")
 
 
 def _put_all(store: Store, pairs: list[tuple[str, object]]) -> None:

@@ -1,6 +1,6 @@
 """Which upstream a path on the proxy leads to, and which APIs it speaks."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from hashlib import sha256
 from ipaddress import ip_address
 from typing import NamedTuple
@@ -18,6 +18,11 @@ WIRES: dict[str, Sequence[Wire]] = {
     "gemini": [gemini, openai_chat],
     "fireworks": [fireworks.chat, fireworks.responses],
 }
+_NOT_ANTHROPIC: Sequence[Wire] = [openai_responses, openai_chat, gemini]
+MISSING_PROVIDER = (
+    "not sent, since this base URL leads to Anthropic and the request is for another provider; "
+    "end the base URL in /openai/v1, /gemini or /fireworks/v1"
+)
 
 
 class Target(NamedTuple):
@@ -31,6 +36,15 @@ def is_loopback(host: str | None) -> bool:
         return host == "localhost" or ip_address(host or "").is_loopback
     except ValueError:
         return False
+
+
+def _meant_for_another(path: str, headers: Mapping[bytes, bytes]) -> bool:
+    bearer = headers.get(b"authorization", b"")
+    if b"x-goog-api-key" in headers or b" sk-proj-" in bearer:
+        return True
+    if b" sk-ant-" in bearer or headers.get(b"x-api-key", b"").startswith(b"sk-ant-"):
+        return False  # Anthropic speaks Chat Completions too
+    return path.startswith("/v1beta/") or any(wire.handles(path) for wire in _NOT_ANTHROPIC)
 
 
 class Routes:
@@ -64,7 +78,7 @@ class Routes:
         self._lent[name] = self._target(name, route.upstream, route.provider)
         return f"/route/{name}"
 
-    def resolve(self, path: str) -> tuple[Target, str]:
+    def resolve(self, path: str, headers: Mapping[bytes, bytes]) -> tuple[Target, str]:
         """The target, and the path there. An unknown name is an error: its key is meant for no one else."""
         first, slash, rest = path[1:].partition("/")
         if first == "route":
@@ -76,4 +90,6 @@ class Routes:
             raise KeepwarmError(f"no route is named {name!r}; add [routes.NAME] to keepwarm's config.toml")
         if first in self.providers:
             return self.providers[first], slash + rest
+        if _meant_for_another(path, headers):
+            raise KeepwarmError(MISSING_PROVIDER)
         return self.providers["anthropic"], path

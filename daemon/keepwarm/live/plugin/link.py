@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from keepwarm.core import compaction, events
 from keepwarm.core.records import Call, Signal, SignalKind, Stop, Usage, thread_id
-from keepwarm.live.keeper import Keeper, Seat
+from keepwarm.live.keeper import SPED_UP, Keeper, Seat
 from keepwarm.live.knowledge import Knowledge
 from keepwarm.live.plugin import messages
 from keepwarm.live.plugin.courier import Courier
@@ -168,7 +168,8 @@ class Link:
         )
         knowledge.neighbours.observe(call)
         self._last[thread] = step, finished
-        keeper.finish(finished, Seat(self.courier, "", self.pretend, self.barred))
+        absent = SPED_UP if keeper.clock.speed > 1 and not step.loopback else ""
+        keeper.finish(finished, Seat(self.courier, absent, self.pretend, self.barred))
         self._land(thread)
         starts = (
             self._time(each.start)

@@ -47,6 +47,7 @@ class End(Event, kw_only=True):
     step: Name
     trigger: Trigger
     login: Name = "unknown"
+    loopback: bool = False  # its upstream is on this machine
     usage: Billed | None = None  # None if it failed or was interrupted
     stop: Name | None = None
     tool: Name = ""

@@ -11,6 +11,7 @@ const POLL_MS = 500
 const RETRY_MS = 1000
 const TYPING_MS = 20_000
 const LIFETIME_MS = { "5m": 300_000, "1h": 3_600_000 }
+const LOOPBACK = /^https?:\/\/(localhost|127(\.\d+){3}|\[::1\])(:\d+)?(\/|$)/i
 const RESHAPES = /model|thinking|effort|fast|style/i
 
 const client = crypto.randomUUID()
@@ -47,6 +48,7 @@ async function describe($) {
   }
   return {
     login,
+    loopback: !cloud && LOOPBACK.test((await $.env.get("ANTHROPIC_BASE_URL")) ?? ""),
     model: await $.session.model(),
     thinking: (await $.env.get("MAX_THINKING_TOKENS")) !== "0" && settings.alwaysThinkingEnabled !== false,
     adaptive: !(await $.env.get("CLAUDE_CODE_DISABLE_ADAPTIVE_THINKING")),
