@@ -9,6 +9,7 @@ import sys
 import sysconfig
 import tomllib
 import venv
+import zipfile
 from importlib.metadata import packages_distributions
 from pathlib import Path
 
@@ -48,24 +49,30 @@ def wheel(source):
     return built
 
 
-def lend_libraries(environment):
-    (site,) = environment.glob("lib/python*/site-packages")
-    (site / "borrowed.pth").write_text(LIBRARIES)
-    return site
+def lender(folder):
+    """A wheel that puts this environment's libraries on another's path."""
+    path = folder / "lender-1-py3-none-any.whl"
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("lender.pth", LIBRARIES)
+        archive.writestr("lender-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: lender\nVersion: 1\n")
+        archive.writestr("lender-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        archive.writestr("lender-1.dist-info/RECORD", "")
+    return path
 
 
 def with_pip(requirement, environment):
     venv.create(environment, symlinks=True)
-    site = lend_libraries(environment)
-    run(environment / "bin/python", *PIP[1:], "install", "--ignore-installed", *OFFLINE, requirement)
-    return environment / "bin/keepwarm", site
+    for each in (lender(environment), requirement):
+        run(*PIP, "--python", environment / "bin/python", "install", "--ignore-installed", *OFFLINE, each)
+    return environment / "bin/keepwarm", environment
 
 
 def with_pipx(built, folder):
-    venv.create(folder / "shared", symlinks=True, with_pip=True)  # pipx would fetch a pip of its own
-    places = {"PIPX_HOME": str(folder), "PIPX_BIN_DIR": str(folder / "bin"), "PIP_NO_INDEX": "1"}
-    run(sys.executable, "-m", "pipx", "install", "--backend=pip", "--pip-args=--no-deps", built, **places)
-    return folder / "bin/keepwarm", lend_libraries(folder / "venvs/keepwarm")
+    places = {"PIPX_HOME": str(folder), "PIPX_BIN_DIR": str(folder / "bin"), "UV_OFFLINE": "1"}
+    # With its other backend, pipx first fetches a pip of its own.
+    options = ("--backend=uv", "--pip-args=--no-deps", "--preinstall", lender(built.parent))
+    run(sys.executable, "-m", "pipx", "install", *options, built, **places)
+    return folder / "bin/keepwarm", folder / "venvs/keepwarm"
 
 
 WAYS = {
@@ -81,7 +88,8 @@ def package_files(folder):
 
 @pytest.mark.parametrize("way", WAYS)
 def test_an_installed_copy_is_whole_and_serves(way, source, tmp_path, home, provider, monkeypatch):
-    program, site = WAYS[way](source, tmp_path / "installed")
+    program, environment = WAYS[way](source, tmp_path / "installed")
+    (site,), python = environment.glob("lib/python*/site-packages"), environment / "bin/python"
     assert package_files(site / "keepwarm") == package_files(source / "daemon/keepwarm")
     shutil.rmtree(source)
     port = free_port()
@@ -90,7 +98,6 @@ def test_an_installed_copy_is_whole_and_serves(way, source, tmp_path, home, prov
     monkeypatch.setenv("KEEPWARM_PORT", str(port))
     monkeypatch.setenv("KEEPWARM_ANTHROPIC_UPSTREAM", provider.url)
 
-    python = site.parents[2] / "bin/python"
     assert run(python, "-c", "import keepwarm; print(keepwarm.__file__)").startswith(str(site))
     assert str(python) in run(program, "install", "--dry-run")
     assert "is connected" in run(program, "connect", "claude-code")

@@ -7,7 +7,6 @@ import shlex
 import signal
 import socket
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -31,6 +30,7 @@ linux = pytest.mark.skipif(sys.platform != "linux", reason="install uses systemd
 def programs(tmp_path, monkeypatch, provider):
     """The only programs on PATH, so that no real service manager is ever called."""
     monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")  # scikit-learn would look for programs that count cores
     monkeypatch.setenv("KEEPWARM_PORT", str(free_port()))
     monkeypatch.setenv("KEEPWARM_ANTHROPIC_UPSTREAM", provider.url)
     return tmp_path
@@ -83,6 +83,19 @@ def test_launchd_install_upgrade_and_reinstall_while_it_is_busy(mac, monkeypatch
     assert ask("/status")["daily_cap_usd"] == 3
 
 
+def test_an_upgrade_from_another_shell_never_loses_a_gateway_and_names_what_it_drops(mac, home, monkeypatch):
+    monkeypatch.setenv("KEEPWARM_DAILY_CAP_USD", "3")
+    mac.run("install")
+    gateway = os.environ["KEEPWARM_ANTHROPIC_UPSTREAM"]
+    monkeypatch.delenv("KEEPWARM_DAILY_CAP_USD")
+    monkeypatch.delenv("KEEPWARM_ANTHROPIC_UPSTREAM")
+    with pytest.raises(KeepwarmError, match="installed with KEEPWARM_ANTHROPIC_UPSTREAM"):
+        mac.run("install")
+    save(home / "keepwarm/config.toml", f'anthropic_upstream = "{gateway}"')
+    assert "no longer has KEEPWARM_DAILY_CAP_USD," in mac.run("install")
+    assert ask("/status")["upstreams"]["anthropic"] == gateway
+
+
 @pytest.mark.parametrize(
     ("fault", "remedy"),
     [({"refusals": 1000}, "error 5: run `launchctl bootout"), ({"session": False}, "log in")],
@@ -108,14 +121,14 @@ def test_a_daemon_that_cannot_start_is_quoted_and_removed(mac, home, monkeypatch
 
 
 def test_install_ends_with_the_backtests_estimate_the_cap_and_the_way_back(mac, home):
-    log, start = ClaudeLog(home, "session"), time.time() - 5 * 86400
+    log = ClaudeLog(home, "session")
     for turn in range(200):
-        log.turn(start + 420 * turn, read=0, write=100_000 + 100 * turn)
+        log.turn(420 * turn, read=0, write=100_000 + 100 * turn)
     log.save()
     said = mac.run("install")
     policies = json.loads(mac.run("backtest", "--json"))["policies"]
     (net,) = (each["net_usd"] for each in policies if each["policy"] == "keepwarm")
-    assert "Imported 200 new calls" in said
+    assert "holds 200 calls" in said
     assert net > 1 and dollars(net) in said
     assert "$25.00" in said.splitlines()[-2] and "`keepwarm uninstall`" in said.splitlines()[-1]
 

@@ -8,8 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from keepwarm.cli.client import ask
+from keepwarm.learning.params import TRAINED
 from tests.support import user_systemd
 from tests.support.daemon import wait_for
+from tests.support.logs import ClaudeLog
 from tests.support.shell import fails, program, save, snapshot, succeeds
 from tests.support.simulator import Conversation, Reply, Simulator
 from tests.support.user_systemd import HOME, log_in, systemctl
@@ -28,6 +30,7 @@ def scenario():
         os.environ["KEEPWARM_ANTHROPIC_UPSTREAM"] = provider.url
         os.environ["CODEX_HOME"] = str(CODEX.parent)
         save(CODEX, 'model = "gpt-6.1-sol"\n')
+        ClaudeLog(HOME, "session").turn(0).turn(400).save()
         without_a_manager_nothing_changes()
         manager = log_in()
         install()
@@ -71,6 +74,7 @@ def install():
 
     first = fed()
     wait_for(lambda: fed() != first)
+    wait_for((HOME / ".local/state/keepwarm" / TRAINED).exists, 90)  # its children work under the hardening
     report = succeeds("doctor")
     print(report)
     assert "systemd runs it" in report and "is yours alone" in report
@@ -88,15 +92,18 @@ def requests_wait_through_a_crash_and_a_stop():
 
 def an_upgrade_finishes_streams(provider):
     old = pid()
-    provider.script(Reply(text="the whole reply", duration=6))
+    provider.script(Reply(text="the whole reply", duration=50))
     with ThreadPoolExecutor() as pool:
         stream = pool.submit(Conversation(URL, 2000).say, stream=True)
         wait_for(lambda: provider.in_flight)
         upgrade = pool.submit(succeeds, "install", env={"KEEPWARM_DAILY_CAP_USD": 3})
-        wait_for(lambda: systemctl("is-active", "keepwarm.service") == "deactivating" or stream.done())
-        assert Conversation(URL, 2000).say().status_code == 200
+        wait_for(lambda: systemctl("is-active", "keepwarm.service") == "deactivating")
+        assert not stream.done()
+        meanwhile = pool.submit(Conversation(URL, 2000).say)
+        provider.advance(50)
+        assert meanwhile.result().status_code == 200
         assert "message_stop" in stream.result().text
-        assert "upgraded" in upgrade.result()
+        assert "no longer has HTTPS_PROXY" in upgrade.result()
     state = ask("/status")
     assert (state["pid"] != old, state["daily_cap_usd"], state["mode"]) == (True, 3, "dry-run")
 

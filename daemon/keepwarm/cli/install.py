@@ -53,7 +53,7 @@ def install(mode: str | None, dry_run: bool, no_connect: bool) -> None:
         say(["Nothing was changed."])
         return
 
-    upgrade = installer.installed(manager)
+    upgrade, dropped = installer.installed(manager), installer.dropped_variables(manager)
     if upgrade and health.daemon_alive():
         say(["Restarting the service. Replies in flight finish first."])
     installer.install(manager, plan, mode)
@@ -61,6 +61,8 @@ def install(mode: str | None, dry_run: bool, no_connect: bool) -> None:
     say([f"keepwarm {__version__} is {verb} as a {manager.name} service on http://127.0.0.1:{plan.port}."])
     if plan.carried:
         say([f"It takes from this shell: {', '.join(plan.carried)}."])
+    if dropped:
+        say([f"It no longer has {', '.join(dropped)}, which this shell does not set."])
     say([f"Note: {problem}; {fix}." for problem, fix in manager.warnings()])
 
     # The service is up, so a failure from here on is reported and does not undo it.
@@ -82,8 +84,10 @@ def _import_history() -> list[str]:
     from keepwarm.store import Store
 
     with Store.open() as store:
-        imported = import_new(store)
-    return [f"Imported {imported.calls:,} new calls from your clients' logs."]
+        import_new(store)
+        # The daemon has begun the same import, so this one's own count would be short.
+        calls = sum(1 for _ in store.calls())
+    return [f"Your history holds {calls:,} calls."]
 
 
 def _expected_saving() -> list[str]:

@@ -13,9 +13,10 @@ from keepwarm.service.launchd import Launchd
 from keepwarm.service.manager import Manager, within
 from keepwarm.service.spec import Spec
 from keepwarm.service.systemd import Systemd
+from keepwarm.settings import read_config
 from keepwarm.store import Store
 
-HEALTH_SECONDS = 60.0
+HEALTH_SECONDS = 30.0
 # KEEPWARM_HOME may hold other things, so a purge names what it deletes.
 _OWN_FILES = (
     "keepwarm.db*",
@@ -34,6 +35,18 @@ def this_manager() -> Manager:
 
 def installed(manager: Manager) -> bool:
     return any(path.exists() for path in manager.paths())
+
+
+def dropped_variables(manager: Manager) -> list[str]:
+    """What the installed service has and this shell lacks. Raises if losing it could misdirect keys."""
+    saved = {f"KEEPWARM_{name.upper()}" for name in (*read_config(), "port")}
+    dropped = [name for name in manager.variables() if name not in os.environ and name not in saved]
+    if upstream := next((name for name in dropped if name.endswith("_UPSTREAM")), None):
+        raise KeepwarmError(
+            f"the service was installed with {upstream}, and without it a gateway's keys would go to the "
+            f"provider; export it again or move it to config.toml, or run `{upstream}= keepwarm install`"
+        )
+    return dropped
 
 
 def install(manager: Manager, spec: Spec, mode: str | None) -> None:

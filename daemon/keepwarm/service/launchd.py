@@ -50,6 +50,9 @@ class Launchd:
         }
         return [plistlib.dumps(agent, sort_keys=False).decode()]
 
+    def variables(self) -> list[str]:
+        return re.findall(r"<key>(\w+_\w+)</key>", files.read(self.paths()[0]) or "")
+
     def require(self) -> None:
         if (result := call("launchctl", "print", self._domain, timeout=30)).returncode:
             raise KeepwarmError(

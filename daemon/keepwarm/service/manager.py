@@ -24,6 +24,10 @@ class Manager(Protocol):
         """Their texts, in the same order."""
         ...
 
+    def variables(self) -> list[str]:
+        """The names in the installed service's environment."""
+        ...
+
     def require(self) -> None:
         """Raise, with the remedy, unless the manager answers."""
         ...

@@ -101,6 +101,9 @@ class Systemd:
         )
         return [_SOCKET_UNIT.format(port=spec.port, control=_literal(spec.control_socket)), service]
 
+    def variables(self) -> list[str]:
+        return re.findall(r'(?m)^Environment="?(\w+)=', files.read(self.paths()[1]) or "")
+
     def require(self) -> None:
         result = call(*_SYSTEMCTL, "show-environment", timeout=30)
         if result.returncode:
