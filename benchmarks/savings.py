@@ -15,7 +15,6 @@ from typing import NamedTuple
 
 import click
 import numpy as np
-from keepwarm.history.trace import read_trace
 from msgspec.structs import replace
 from savings_calibration import Forecast, calibrate, draw
 
@@ -23,6 +22,7 @@ from keepwarm.backtest.policies import HINDSIGHT, compare, named
 from keepwarm.backtest.pricing import Conditions, History, Ttl, price
 from keepwarm.backtest.replay import replay
 from keepwarm.backtest.summary import is_claude_code_main, local_rules, main_pings, trace_conditions
+from keepwarm.history.trace import read_trace
 from keepwarm.learning.clock import no_offset
 from keepwarm.learning.crowd import crowd_hours, fit_crowd, gather
 from keepwarm.learning.forecaster import ReturnForecaster
@@ -57,6 +57,7 @@ class Tally:
         self.net: list[float] = []
         self.hindsight: list[float] = []
         self.bill: list[float] = []
+        self.streaming = 0.0  # the hindsight saving after replies that outlast the ping interval
         self.forecasts: list[Forecast] = []
 
     @property
@@ -84,6 +85,8 @@ def run(
             tally.pings[name] = main_pings(priced, pings)
             tally.net.append(named(scores).net_usd)
             tally.hindsight.append(named(scores, HINDSIGHT).net_usd)
+            streaming = [each for each in priced if each.call.end - each.call.start > each.interval]
+            tally.streaming += named(compare(streaming, {}, tally.conditions.until), HINDSIGHT).net_usd
             tally.bill.append(sum(each.bill for each in priced))
             for each in priced:
                 covered = each.call.start + each.lifetime
@@ -141,6 +144,10 @@ def headline(shared: Path, main: list[Tally], default: list[Tally]) -> None:
     ]
     table(["Tier, read price", *columns], *rows)
     table(["Default settings", "Share of hindsight", "Worst", "Of input bill"], *default_rows)
+    barred = (
+        f"{case}: {each.streaming / sum(each.hindsight):.3f}" for case, each in zip(CASES, main, strict=True)
+    )
+    click.echo(f"Share of hindsight that needs a ping while a reply is streaming. {'; '.join(barred)}\n")
 
 
 @click.command()

@@ -92,7 +92,7 @@ def price(history: History, conditions: Conditions, prices: PriceBook) -> list[P
         offer = _offer(call, rates, long, conditions)
         if not claude:
             measured.observe(call)
-            offer = _implicit(offer, call, measured)
+            offer = _implicit(offer, call, model, measured)
         each = Priced(call=_on_tier(call, long), offer=offer, long=long, bill=0.0)
         read = _arrive(each, before, last, conditions, claude) if before and last else call.usage.read
         if rates:
@@ -131,10 +131,10 @@ def _offer(call: Call, rates: Rates | None, long: bool, conditions: Conditions) 
     )
 
 
-def _implicit(offer: Offer, call: Call, measured: Lifetimes) -> Offer:
+def _implicit(offer: Offer, call: Call, model: str, measured: Lifetimes) -> Offer:
     """For a provider that promises no exact lifetime, the one that the daemon would have measured."""
     safe, outlives, unfit = measured.estimate(call.route, call.model, _OPENAI_LIFETIMES[0])
-    if call.route != "openai" or offer.asked_long:
+    if not (call.route == "openai" or "gpt" in model.lower()) or offer.asked_long:
         unfit = "this provider's cache is not pinged"
     return replace(
         offer, lifetimes=(safe, _OPENAI_LIFETIMES[1]), outlives=outlives, unfit=offer.unfit or unfit

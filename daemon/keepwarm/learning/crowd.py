@@ -12,13 +12,14 @@ from keepwarm.learning.clock import HOUR, no_offset
 from keepwarm.learning.cues import CUES, WINDOW_CUES
 from keepwarm.learning.examples import Examples, cached, importance
 from keepwarm.learning.params import Crowd, Params
-from keepwarm.learning.regression import Floats, fit_rates
+from keepwarm.learning.regression import Floats, fit_rates, on_one_thread
 from keepwarm.learning.rhythm import FLAT, SLOT, learn_rhythm
 
 _KNOTS = [300, 600, 1500, HOUR, 3 * HOUR, 8 * HOUR, 16 * HOUR, 40 * HOUR]
 _BASELINE = np.array([ages.blend(middle, _KNOTS) for middle in ages.MIDDLES])
 _LATENESS = np.array(ages.LATENESS)
-_BASELINE_SPREAD, _CUE_SPREAD, _ROLE_SPREAD = 4.0, 0.3, 1.0
+_BASELINE_SPREAD, _CUE_SPREAD = 4.0, 0.3
+_TOPIC_SPREADS = {"role": 1.0, "routine": 0.0}  # a routine is one person's alone
 
 
 class Rows(NamedTuple):
@@ -67,6 +68,7 @@ def gather(calls: Sequence[Call], unknown: Collection[str], hours: Sequence[floa
     return Rows(table[:, 1], by_row, table[:, 7:], *table[:, 2:7].T)
 
 
+@on_one_thread
 def fit_crowd(people: Sequence[Rows], hours: Sequence[float], without: Collection[str] = ()) -> Params:
     """`without` names topics of cues to leave out."""
     rows = Rows(*map(np.concatenate, zip(*people, strict=True)))
@@ -76,11 +78,11 @@ def fit_crowd(people: Sequence[Rows], hours: Sequence[float], without: Collectio
     cues, late = rows.cues * cue_kept, _LATENESS[bins, None]
     # A cue has a weight for the whole pause and a tilt from early to late, so each end informs the other.
     parts = [_BASELINE[bins], cues, cues * (late - 0.5), rows.windows * window_kept]
-    cue_spread = np.array([_ROLE_SPREAD if cue.topic == "role" else _CUE_SPREAD for cue in CUES.values()])
+    cue_spread = np.array([_TOPIC_SPREADS.get(cue.topic, _CUE_SPREAD) for cue in CUES.values()])
     spreads = [
         np.full(len(_KNOTS), _BASELINE_SPREAD),
         cue_spread * 1.2,
-        np.full(len(CUES), _CUE_SPREAD * 1.4),
+        cue_spread.clip(max=_CUE_SPREAD) * 1.4,
         np.full(len(WINDOW_CUES), _CUE_SPREAD),
     ]
     weights, _ = fit_rates(np.hstack(parts), np.concatenate(spreads), rows.returned, rows.hours, rows.weight)

@@ -38,6 +38,10 @@ CUES = {
     "opened_another": _OPENED,
     "others_opened": _OPENED,
     "opened_at_once": _OPENED,
+    **{
+        f"resume_{count}": Cue("routine", f"your history of sessions at their resume number {count}")
+        for count in range(1, 7)
+    },
     "subagent_idle": Cue("role", "the subagent is waiting for its next task"),
     "subagent_finished": Cue("role", "the subagent has given its answer"),
     "headless_finished": Cue("role", "the headless run has given its answer"),

@@ -6,6 +6,7 @@ from keepwarm.core.records import Call, Signal
 from keepwarm.learning.activity import DELEGATING_TOOLS, MEMORY, Activity, Thread, between, role
 from keepwarm.learning.ages import LATENESS
 from keepwarm.learning.clock import DAY, HOUR
+from keepwarm.learning.cues import CUES
 from keepwarm.learning.rhythm import FLAT, Rhythm
 
 _ASKING = ("AskUserQuestion",)
@@ -99,10 +100,13 @@ def _reply(call: Call) -> dict[str, float]:
 
 
 def _history(call: Call, thread: Thread, breaks: list[tuple[float, float]]) -> dict[str, float]:
+    resumes = sum(length > HOUR for _, length in breaks)
     return {
+        # For a routine, such as once after lunch and never again.
+        **({f"resume_{resumes}": 1.0} if f"resume_{resumes}" in CUES else {}),
         "prompts": log1p(len(between(thread.prompts, call.start - MEMORY, call.end))) - 2,
         "breaks": log1p(len(breaks)) - 1,
-        "long_breaks": log1p(sum(length > HOUR for _, length in breaks)),
+        "long_breaks": log1p(resumes),
         # A subagent that was started moments before the turn ended is still at work in the background.
         "left_subagent": float(call.stop != "tool_use" and 0 < call.start - thread.delegated < 90),
         "just_resumed": exp(min(0.0, breaks[-1][0] - call.start) / 900) if breaks else 0.0,
@@ -112,9 +116,7 @@ def _history(call: Call, thread: Thread, breaks: list[tuple[float, float]]) -> d
 def _habits(call: Call, thread: Thread, activity: Activity) -> dict[str, float]:
     since = call.start - MEMORY
     prompted = max(between(thread.prompts, since, call.end), default=thread.first)
-    resumed, opened = (
-        len(between(times, since, call.start)) for times in (activity.resumed, activity.opened)
-    )
+    resumed, opened = (len(between(times, since, call.end)) for times in (activity.resumed, activity.opened))
     return {
         "session_age": log(min(max(0.0, call.start - thread.first), MEMORY) / HOUR + 0.1) / 2,
         "turn_length": log(min(max(0.0, call.start - prompted), DAY) / 300 + 0.1) / 2,

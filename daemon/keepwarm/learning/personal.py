@@ -15,7 +15,7 @@ from keepwarm.learning.cues import CUES
 from keepwarm.learning.examples import Example, Examples, importance
 from keepwarm.learning.hazard import Hazard
 from keepwarm.learning.params import Crowd, Layer, Params
-from keepwarm.learning.regression import Floats, fit_rates, shrink_chance, totals
+from keepwarm.learning.regression import Floats, fit_rates, on_one_thread, shrink_chance, totals
 
 HISTORY = 90 * DAY
 HALF_LIFE = 14 * DAY
@@ -23,7 +23,8 @@ HALF_LIFE = 14 * DAY
 # How far a person is expected to lie from the crowd, in the log rate: overall, by pause length, by cue.
 _LEVEL_SPREAD = 0.3
 _KNOT_SPREADS = {300: 0.2, 900: 0.2, 2400: 0.2, 1.5 * HOUR: 0.6, 4 * HOUR: 0.6, 12 * HOUR: 0.6}
-_CUE_SPREAD, _SIGNAL_SPREAD, _TILT_SPREAD = 0.18, 0.7, 0.25
+_CUE_SPREAD, _TILT_SPREAD = 0.18, 0.25
+_TOPIC_SPREADS = {"signals": 0.7, "routine": 0.0}  # the crowd says nothing of these
 _FREE_SPREAD, _FREE_EVIDENCE, _FREE_EVIDENCE_EACH = 2.0, 6.0, 0.2
 _BIN_FIRMNESS, _USABLE_FIRMNESS = 500.0, 150.0
 _CHANGE_EVIDENCE, _CHANGE_RATIO = 10.0, 5.0
@@ -52,6 +53,7 @@ class Learner:
     def add(self, record: Call | Signal) -> None:
         self._examples.add(record)
 
+    @on_one_thread
     def fit(self, now: float) -> Params:
         for example in self._examples.until(now):
             self._taught[example.situation.role].append(self._prepare(example))
@@ -133,18 +135,27 @@ def _fit_layer(crowd: Crowd, taught: list[_Taught], now: float) -> Layer | None:
 
 
 def _spread(crowd: Crowd, design: Floats, returns: Floats, expected: Floats) -> Floats:
-    """The prior's width for each weight, widened by pause length for someone plainly unlike the crowd."""
-    by_age = np.array([_LEVEL_SPREAD, *_KNOT_SPREADS.values()])
-    columns = design[:, : len(by_age)]
+    """The prior's width for each weight, widened where the person is plainly unlike the crowd."""
+    topics = [CUES[name].topic for name in crowd.cues]
+    by_cue = [_TOPIC_SPREADS.get(topic, _CUE_SPREAD) for topic in topics]
+    tilts = [0.0 if topic == "routine" else _TILT_SPREAD for topic in topics]
+    spread = np.array([_LEVEL_SPREAD, *_KNOT_SPREADS.values(), *by_cue, *tilts])
+    first = _BY_BIN.shape[1]
+    widened = [
+        *range(first),
+        *(first + index for index, topic in enumerate(topics) if topic in _TOPIC_SPREADS),
+    ]
+    columns = design[:, widened]
     surprise = np.abs(np.log((returns @ columns + 2) / (expected @ columns + 2)))
-    by_cue = [_SIGNAL_SPREAD if CUES[name].topic == "signals" else _CUE_SPREAD for name in crowd.cues]
-    return np.concatenate([np.maximum(by_age, surprise - 0.5), by_cue, np.full(len(by_cue), _TILT_SPREAD)])
+    spread[widened] = np.maximum(spread[widened], surprise - 0.5)
+    return spread
 
 
 def _fit_weights(design: Floats, spread: Floats, returns: Floats, expected: Floats, weight: Floats) -> Floats:
     """Close to the crowd, unless a free fit explains far more than it could in an ordinary, noisy history."""
     close, free = (
-        fit_rates(design, each, returns, expected, weight) for each in (spread, spread.clip(_FREE_SPREAD))
+        fit_rates(design, each, returns, expected, weight)
+        for each in (spread, np.maximum(spread, _FREE_SPREAD))
     )
     margin = _FREE_EVIDENCE + _FREE_EVIDENCE_EACH * (weight @ returns)
     return free.weights if free.evidence > close.evidence + margin else close.weights
@@ -156,7 +167,8 @@ def _sharpen(index: np.ndarray, back: Floats, hazard: Floats, weight: Floats) ->
 
     def chance(shift: Floats) -> Floats:
         returns = totals(index, weight * -np.expm1(-hazard * np.exp(shift)[index]), ages.BINS)
-        return (returns / tries.clip(1e-9)).clip(1e-6, 1 - 1e-6)
+        share: Floats = returns / tries.clip(1e-9)
+        return share.clip(1e-6, 1 - 1e-6)
 
     shift = np.zeros(ages.BINS)
     wanted = shrink_chance(hits, tries, chance(shift), _BIN_FIRMNESS)

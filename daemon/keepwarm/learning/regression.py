@@ -1,13 +1,22 @@
 """The statistics that the crowd's fit and the personal one share."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import betaln, expit
 from sklearn.linear_model import PoissonRegressor
+from threadpoolctl import ThreadpoolController
 
 Floats = NDArray[np.float64]
+_Function = TypeVar("_Function", bound=Callable[..., object])
+
+
+def on_one_thread(function: _Function) -> _Function:
+    """These matrices are small. On a busy machine, threads that spin for them cost ten times the work."""
+    limited: _Function = ThreadpoolController().wrap(limits=1)(function)
+    return limited
 
 
 class Fit(NamedTuple):
@@ -22,7 +31,7 @@ def totals(groups: NDArray[np.integer | np.bool_], values: Floats, size: int = 0
 
 def fit_rates(design: Floats, spread: Floats, returns: Floats, expected: Floats, weight: Floats) -> Fit:
     """The likeliest w in `returns ~ Poisson(expected * exp(design @ w))`, given `w ~ Normal(0, spread)`."""
-    used = design.any(axis=0)
+    used = design.any(axis=0) & (spread > 0)
     weights = np.zeros(design.shape[1])
     # Scikit-learn has no offset and one penalty for all columns: weights give the first, scaling the second.
     exposure = weight * expected

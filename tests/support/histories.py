@@ -1,0 +1,74 @@
+"""Made-up people, and their histories replayed."""
+
+import random
+from itertools import count
+
+from keepwarm.backtest.pricing import History, price
+from keepwarm.backtest.replay import replay
+from keepwarm.backtest.summary import trace_conditions
+from keepwarm.core.records import Call, Usage
+from keepwarm.learning.clock import DAY, HOUR, no_offset
+from keepwarm.learning.forecaster import ReturnForecaster
+from keepwarm.learning.params import load_prior
+from keepwarm.learning.personal import Learner
+from keepwarm.providers.prices import PriceBook
+from keepwarm.settings import Settings
+
+MONDAY = 1_785_715_200.0  # midnight, UTC
+MODEL = "claude-opus-5-5"  # $4 a million tokens, read at 0.05 of that
+ROLES = {
+    "interactive": {"entrypoint": "cli"},
+    "subagent": {"entrypoint": "cli", "agent": "a"},
+    "headless": {"entrypoint": "sdk"},
+    "program": {"client": "sdk"},
+}
+_ids = count()
+
+
+def call(start, session="s", tokens=100_000, **fields):
+    defaults = {"id": f"call{next(_ids)}", "end": start + 5, "model": MODEL, "usage": Usage(write_5m=tokens)}
+    return Call(session=session, start=start, **defaults | fields)
+
+
+def person(gaps, days=range(30), hours=(9, 14), seed=0, **fields):
+    """A session at each of those hours: three quick calls, and three more after each of `gaps(random)`."""
+    draw, calls = random.Random(seed), []
+    for day in days:
+        for hour in hours:
+            at = MONDAY + day * DAY + hour * HOUR + draw.uniform(0, 1200)
+            for gap in [0, *gaps(draw)]:
+                at += gap
+                calls += [call(at + 40 * step, f"{day}-{hour}", **fields) for step in range(3)]
+                at += 80
+    return calls
+
+
+def replayed(calls, ttl, signals=(), **settings):
+    """Each priced pause, and the times of its pings."""
+    history, prior = History.of(calls), load_prior()
+    conditions = trace_conditions(Settings(**{"loss_limit_usd": 1e9} | settings), ttl, None)
+    priced = price(history, conditions, PriceBook())
+    sent = replay(
+        history, signals, {conditions: priced}, ReturnForecaster(prior, no_offset), Learner(prior, no_offset)
+    )
+    return [(each, [ping.at for ping in sent[conditions].get(each.call.id, ())]) for each in priced]
+
+
+def long_pauses(pauses, first_day, last_day=1000):
+    span = MONDAY + first_day * DAY, MONDAY + last_day * DAY
+    return [
+        (each, pings)
+        for each, pings in pauses
+        if each.gap > each.lifetime and span[0] <= each.call.start < span[1]
+    ]
+
+
+def bridged(pauses):
+    """The share of returns that found the cache warm."""
+    returns = [(each, pings) for each, pings in pauses if each.saving]
+    warm = [pings and each.call.start + each.gap <= pings[-1] + each.lifetime for each, pings in returns]
+    return sum(map(bool, warm)) / len(returns)
+
+
+def pings_each(pauses):
+    return sum(len(pings) for _, pings in pauses) / len(pauses)
