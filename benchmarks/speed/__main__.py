@@ -1,7 +1,7 @@
 import argparse
 from importlib import import_module
 
-PARTS = ["proxy", "daemon", "commands", "plugin"]
+PARTS = ["proxy", "daemon", "commands", "history", "plugin"]
 
 parser = argparse.ArgumentParser(description="Time every interface, beside its peer where one is given.")
 parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; by default all")

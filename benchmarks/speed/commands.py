@@ -15,7 +15,6 @@ KEEPWARM = str(Path(sys.executable).with_name("keepwarm"))
 SIZES = ((150, 10), (1500, 100))  # megabytes of logs, and live sessions
 QUICK = ["status", "status --json", "why bench-0", "hold bench-0 --for 10m", "release bench-1", "mode live"]
 HEAVY = [
-    "audit",
     "export",
     "savings",
     "backtest",
@@ -45,14 +44,11 @@ def seconds(daemon, command, runs, check=True):
     return statistics.median(times)
 
 
-def _time_all(upstream, megabytes, sessions, kvleak):
+def _time_all(upstream, megabytes, sessions):
     daemon = DaemonProcess(upstream)
     del daemon.env["PYTHONPATH"]
     generate(daemon.home, megabytes, seed=megabytes)
     times = {"a bare interpreter": seconds(daemon, [sys.executable, "-c", "pass"], 21)}
-    if kvleak:
-        times["kvleak"] = seconds(daemon, [kvleak], 3)
-    times["`audit`, first run"] = seconds(daemon, [KEEPWARM, "audit"], 1)
     with daemon:
         while not (daemon.state / "model.json").exists():
             time.sleep(0.2)
@@ -69,11 +65,7 @@ def _time_all(upstream, megabytes, sessions, kvleak):
 
 def measure(options):
     with instant_upstream() as upstream:
-        usual, large = (_time_all(upstream, *size, options.kvleak) for size in SIZES)
-    targets = {
-        "`status`": f"{8 * usual['a bare interpreter']:.3f} s",
-        "`audit`, first run": "as kvleak",
-        "`audit`": "half of kvleak",
-    }
+        usual, large = (_time_all(upstream, *size) for size in SIZES)
+    targets = {"`status`": f"{8 * usual['a bare interpreter']:.3f} s"}
     for name in usual:
         yield name, f"{usual[name]:.3f} s; ten times larger, {large[name]:.3f} s", targets.get(name, "")

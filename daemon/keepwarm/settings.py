@@ -26,7 +26,9 @@ def _upstream(url: str) -> str:
 
 def _policy(text: str) -> str:
     name, _, count = text.partition(":")
-    if text not in ("learned", "break-even") and not (name == "fixed" and count.isdecimal()):
+    if text not in ("learned", "break-even") and not (
+        name == "fixed" and count.isdecimal() and len(count) < 10
+    ):
         raise ValueError("must be learned, break-even or fixed:N")
     return text
 
@@ -97,7 +99,7 @@ def read_config() -> dict[str, Any]:
         return {}
     except UnicodeDecodeError:
         raise KeepwarmError(f"{path}: not UTF-8 text; save it as UTF-8") from None
-    except (OSError, tomllib.TOMLDecodeError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise KeepwarmError(f"{path}: {error}") from None
     if unknown := values.keys() - Settings.model_fields.keys():
         known = ", ".join(Settings.model_fields)

@@ -6,7 +6,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from keepwarm.core.wording import dollars, plain
+from keepwarm.core.wording import counted, dollars, plain
 from keepwarm.ledger import words
 from keepwarm.ledger.books import GROUPINGS, Book, Ledger, Totals, excerpt
 from keepwarm.ledger.change import Change
@@ -32,7 +32,7 @@ def _summary(book: Book) -> Table:
     table = Table.grid("", padding=(0, 2))
     table.add_column(justify="right")
     table.add_row("Rebuilds avoided", dollars(total.saved_usd), words.bridged(book))
-    table.add_row("Pings paid", dollars(total.ping_usd), words.counted(total.pings, "ping"))
+    table.add_row("Pings paid", dollars(total.ping_usd), counted(total.pings, "ping"))
     table.add_row("Net", _signed(total.net_usd))
     return table
 

@@ -1,13 +1,9 @@
 """The ledger in sentences, for the terminal and the report alike."""
 
-from keepwarm.core.wording import dollars
+from keepwarm.core.wording import counted, dollars
 from keepwarm.ledger.books import Book, Ledger
 
 NAMELESS = "(unknown)"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def nothing_yet(ledger: Ledger) -> str:

@@ -33,11 +33,13 @@ class Control:
 
     async def _answer(self, path: str, body: bytes, send: Send) -> None:
         try:
+            if len(body) > MAX_BODY:
+                raise KeepwarmError("a command may hold at most 1 MiB")
             if path not in self._handlers:
                 raise KeepwarmError(f"the running daemon has no {path}; restart it after an upgrade")
             shape, handler = self._handlers[path]
             status, answer = 200, await handler(msgspec.json.decode(body or b"{}", type=shape))
-        except (KeepwarmError, msgspec.DecodeError) as error:
+        except (KeepwarmError, msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             status, answer = 400, {"error": str(error)}
         except Exception:
             log.exception("%s failed", path)

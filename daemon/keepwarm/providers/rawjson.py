@@ -1,5 +1,6 @@
 """Reading and editing JSON while every untouched value keeps its bytes."""
 
+import re
 import secrets
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -16,6 +17,8 @@ T = TypeVar("T")
 # JavaScript clients cut strings inside a surrogate pair, which providers accept and msgspec does not.
 # Such escapes are swapped for a random stand-in, which is valid JSON even after an escaped backslash.
 _STAND_INS = {escape: b"\\u0000" + secrets.token_hex(8).encode() for escape in (b"\\ud", b"\\uD")}
+# Reading replaces lone halves alone, so that the earlier messages keep the digests that they had.
+_ESCAPES = re.compile(rb"\\(?:(\\|ud[89ab]..\\ud[c-f]..)|ud[89a-f]..)", re.IGNORECASE)
 
 
 def _mask(body: bytes) -> bytes:
@@ -30,7 +33,8 @@ def decode(body: bytes, shape: type[T]) -> T:
     except msgspec.ValidationError:
         raise
     except msgspec.DecodeError:
-        return msgspec.json.decode(_mask(body), type=shape)
+        mended = _ESCAPES.sub(lambda escape: escape[0] if escape[1] else b"\\ufffd", body)
+        return msgspec.json.decode(mended, type=shape)
 
 
 def decode_each(bodies: Iterable[bytes], shape: type[T]) -> Iterator[T]:

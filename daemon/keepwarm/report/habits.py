@@ -10,8 +10,7 @@ from markupsafe import Markup
 
 from keepwarm.backtest.curve import Point
 from keepwarm.backtest.pricing import History
-from keepwarm.core.wording import span
-from keepwarm.ledger.words import counted
+from keepwarm.core.wording import counted, span
 from keepwarm.report import svg
 
 WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")

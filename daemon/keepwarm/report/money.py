@@ -7,9 +7,8 @@ from xml.etree.ElementTree import Element
 import pygal
 from markupsafe import Markup
 
-from keepwarm.core.wording import dollars
+from keepwarm.core.wording import counted, dollars
 from keepwarm.ledger.books import Book, Totals
-from keepwarm.ledger.words import counted
 from keepwarm.report import svg
 
 POINTS = 300

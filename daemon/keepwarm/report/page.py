@@ -13,7 +13,7 @@ from keepwarm.backtest.audit_causes import CAUSES
 from keepwarm.backtest.policies import KEEPWARM
 from keepwarm.backtest.pricing import History
 from keepwarm.backtest.summary import backtest_local
-from keepwarm.core.wording import dollars, plain
+from keepwarm.core.wording import counted, dollars, plain
 from keepwarm.ledger import words
 from keepwarm.ledger.books import excerpt, read_ledger
 from keepwarm.ledger.change import before_and_after
@@ -46,7 +46,7 @@ def _environment() -> Environment:
         dollars=dollars,
         plain=plain,
         date=_date,
-        counted=words.counted,
+        counted=counted,
         with_code=_with_code,
         percent="{:.1%}".format,
     )

@@ -11,11 +11,10 @@ from markupsafe import Markup
 
 from keepwarm.backtest.audit import audit
 from keepwarm.core.records import Call, PingRecord, Rescue
-from keepwarm.core.wording import dollars, span
+from keepwarm.core.wording import counted, dollars, span
 from keepwarm.errors import KeepwarmError
 from keepwarm.ledger.books import Book, Ledger
 from keepwarm.ledger.change import idle_usd
-from keepwarm.ledger.words import counted
 from keepwarm.providers.prices import PriceBook
 from keepwarm.report import svg
 

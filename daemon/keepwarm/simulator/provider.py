@@ -122,7 +122,14 @@ class Provider:
                 early = self._other(record)
         except Refusal as refusal:
             early = _plain(refusal.status, error(refusal.status, str(refusal)))
-        except (ValueError, LookupError, TypeError, AttributeError, zstandard.ZstdError) as problem:
+        except (
+            ValueError,
+            LookupError,
+            TypeError,
+            AttributeError,
+            RecursionError,
+            zstandard.ZstdError,
+        ) as problem:
             early = _plain(400, error(400, f"The request body is not valid: {problem!r}"))
         fault = _take(self._faults, record) or Fault()
         if fault.status and fault.body is not None:
