@@ -1,5 +1,6 @@
 """How long a cache entry survives unaided, measured where the provider does not promise it."""
 
+import math
 from collections import Counter, defaultdict, deque
 from typing import NamedTuple
 
@@ -82,6 +83,7 @@ class Lifetimes:
             safe = max(nominal, hits[-EVIDENCE]) if len(hits) >= EVIDENCE else nominal
         unfit = ""
         if safe > nominal and not misses:
+            self.lasted[model] = math.inf  # nothing shows that any gap was at risk
             unfit = f"this cache has outlived all of your pauses unaided, up to {span(longest)}"
         elif self._pinged_run[route, model] >= (PINGED_RUN_SURE if misses else PINGED_RUN_UNSURE):
             unfit = "left unpinged this once, to measure how long the cache lasts by itself"

@@ -27,7 +27,7 @@ class Revision:
             if rescue.usd > 0 and rescue.gap < lasted.get(rescue.model, 0):
                 keeper.writer.book(replace(rescue, tokens=0, usd=0.0), dry=False)
                 keeper.live.accounts.losses.settle(now, saved=-rescue.usd)
-                unaided = f"{plain(rescue.model)} has since lasted about {span(lasted[rescue.model])} unaided"
+                unaided = f"{plain(rescue.model)} seems to last {span(rescue.gap)} unaided"
                 log.info(
                     "%s: %s is no longer counted as saved: %s",
                     plain(rescue.session),
