@@ -1,10 +1,10 @@
-"""Refit the shipped prior: python benchmarks/fit_prior.py  [--shared ../shared] [--out FILE]"""
+"""Refit the shipped prior: python -m benchmarks.fit_prior  [--shared ../shared] [--out FILE]"""
 
 from pathlib import Path
 
 import click
-from keepwarm.history.trace import read_trace
 
+from keepwarm.history.trace import read_trace
 from keepwarm.learning.crowd import crowd_hours, fit_crowd, gather
 from keepwarm.learning.params import PRIOR, save_params
 

@@ -1,4 +1,4 @@
-"""Net saving on recorded histories: python benchmarks/savings.py [--shared ../shared] [--quick]
+"""Net saving on recorded histories: python -m benchmarks.savings [--shared ../shared] [--quick]
 
 Each person is replayed through the shipping core and model, from a prior fitted to everyone else. The pings
 are scored by SHARED/referee.py, and the run fails if the backtest's own scoring disagrees with it.
@@ -16,8 +16,8 @@ from typing import NamedTuple
 import click
 import numpy as np
 from msgspec.structs import replace
-from savings_calibration import Forecast, calibrate, draw
 
+from benchmarks.savings_calibration import Forecast, calibrate, draw
 from keepwarm.backtest.policies import HINDSIGHT, compare, named
 from keepwarm.backtest.pricing import Conditions, History, Ttl, price
 from keepwarm.backtest.replay import replay
@@ -152,7 +152,9 @@ def headline(shared: Path, main: list[Tally], default: list[Tally]) -> None:
 
 @click.command()
 @click.option("--shared", default="../shared", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.option("--plot", default="docs/calibration.svg", type=click.Path(dir_okay=False, path_type=Path))
+@click.option(
+    "--plot", default="docs/images/calibration.svg", type=click.Path(dir_okay=False, path_type=Path)
+)
 @click.option("--quick", is_flag=True, help="Skip the ablations.")
 def main(shared: Path, plot: Path, quick: bool) -> None:
     """Print the savings table, the calibration and the ablations."""

@@ -1,4 +1,4 @@
-"""Time a backtest and a training run on 30,000 calls: python benchmarks/savings_speed.py"""
+"""Time a backtest and a training run on 30,000 calls: python -m benchmarks.savings_speed"""
 
 import os
 import resource

@@ -12,7 +12,7 @@ from keepwarm.learning.clock import DAY
 from keepwarm.learning.params import load_prior
 from keepwarm.settings import Settings
 from keepwarm.store import Store
-from tests.support.histories import MONDAY, call, person, replayed
+from tests.support.histories import MODEL, MONDAY, call, person, replayed
 
 # Dollars for 100,000 tokens of the test model.
 READ, WRITE_5M, WRITE_1H = 0.02, 0.5, 0.8
@@ -149,3 +149,9 @@ def test_an_unknown_model_is_counted_and_never_pinged():
     result = traced([call(MONDAY, model="mystery"), call(MONDAY + 500, model="mystery")], policy="fixed:2")
     assert result.unpriced_calls == 2 and set(nets(result).values()) == {(0, 0)}
     assert "known price" in expectation(result)
+
+
+def test_the_tail_is_no_part_of_the_prefix_for_another_makers_model_behind_the_messages_api():
+    history = History.of([call(MONDAY, model="glm-4.7", usage=Usage(input=1000, read=100_000))])
+    result = backtest_trace(history, Settings(policy="fixed:1"), "5m", MODEL, load_prior())
+    assert named(result.policies).ping_usd == pytest.approx(READ + 0.004)

@@ -7,18 +7,13 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from keepwarm.core.compaction import compacts_at
 from keepwarm.core.lifetimes import Lifetimes
 from keepwarm.core.offer import Offer, premium, served_long, stakes
 from keepwarm.core.pause import Pause
 from keepwarm.core.records import Call, Rates, Usage
 from keepwarm.core.rules import Rules
-from keepwarm.learning.examples import (
-    IDLE_COMPACTION_AFTER,
-    cached,
-    can_reuse,
-    idle_compacted,
-    may_idle_compact,
-)
+from keepwarm.learning.examples import cached, can_reuse, idle_compacted
 from keepwarm.providers.prices import PriceBook, unknown_model
 
 Ttl = Literal["5m", "1h"]
@@ -120,13 +115,13 @@ def _on_tier(call: Call, long: bool) -> Call:
 
 def _offer(call: Call, rates: Rates | None, long: bool, conditions: Conditions) -> Offer:
     size = cached(call)
-    compacts = conditions.idle_compaction and long and may_idle_compact(call)
+
     return Offer(
         ping=Usage(input=call.usage.prompt - size, read=size, output=0 if conditions.trace else 1),
         rates=rates,
         lifetimes=_CLAUDE_LIFETIMES,
         asked_long=long,
-        compacts_at=call.start + IDLE_COMPACTION_AFTER if compacts else math.inf,
+        compacts_at=compacts_at(call, long) if conditions.idle_compaction else math.inf,
         unfit="" if rates else unknown_model(call.model),
     )
 

@@ -41,7 +41,7 @@ def backtest(
     from keepwarm.backtest.pricing import History
     from keepwarm.backtest.summary import backtest_local, backtest_trace
     from keepwarm.cli.importing import import_new
-    from keepwarm.history.trace import read_trace
+    from keepwarm.history.trace import csv_text, read_trace
     from keepwarm.learning.params import load_prior
     from keepwarm.settings import load_settings
     from keepwarm.store import Store
@@ -55,7 +55,7 @@ def backtest(
             result = backtest_local(store, settings, ttl, model, start)
     if pings_out:
         with pings_out.open("w", encoding="utf-8", newline="") as file:
-            rows = ((session, f"{time:.3f}") for session, time in result.main_pings)
+            rows = ((csv_text(session), f"{time:.3f}") for session, time in result.main_pings)
             csv.writer(file, lineterminator="\n").writerows([("session", "time"), *rows])
     if as_json:
         fields = msgspec.to_builtins(result) | {"verdict": verdict(result)}

@@ -9,6 +9,7 @@ from itertools import count
 from typing import NamedTuple
 from zlib import crc32
 
+from keepwarm.core.compaction import compacts_at
 from keepwarm.core.records import Call, Signal
 from keepwarm.learning import RETRAIN_SECONDS
 from keepwarm.learning.activity import Activity, Role, is_prompt, role
@@ -18,28 +19,22 @@ from keepwarm.learning.features import Situation
 from keepwarm.learning.rhythm import SLOT, Rhythm, learn_rhythm
 
 KEPT = 0.9  # a return with less of the prefix than this has replaced it
-IDLE_COMPACTION_TOKENS, IDLE_COMPACTION_AFTER = 200_000, 54 * 60
 _IN_FULL = 60  # beyond this many pauses of one role in a day, a thinning sample is enough
 
 
 def cached(call: Call) -> int:
     """The tokens that a call leaves in the cache. Providers that cache by themselves report no write."""
-    return call.usage.prefix if "claude" in call.model.lower() else call.usage.prompt
+    explicit = call.route == "anthropic" or "claude" in call.model.lower()
+    return call.usage.prefix if explicit else call.usage.prompt
 
 
 def can_reuse(call: Call, after: Call) -> bool:
     return after.model == call.model and not after.compacted and cached(after) >= KEPT * cached(call)
 
 
-def may_idle_compact(call: Call) -> bool:
-    """Whether Claude Code, by default and on the one-hour tier, compacts this context before it expires."""
-    interactive = call.client == "claude-code" and role(call) == "interactive"
-    return interactive and call.usage.prefix >= IDLE_COMPACTION_TOKENS
-
-
 def idle_compacted(call: Call, after: Call) -> bool:
-    waited = after.start - call.start > IDLE_COMPACTION_AFTER
-    return after.compacted and waited and after.model == call.model and may_idle_compact(call)
+    """Whether the compaction between two calls looks like the one that Claude Code makes when idle."""
+    return after.compacted and after.model == call.model and after.start > compacts_at(call, long=True)
 
 
 def importance(call: Call) -> float:
