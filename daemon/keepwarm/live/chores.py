@@ -1,6 +1,7 @@
 """The daemon's scheduled work: due pings, following logs, retraining and pruning."""
 
 import asyncio
+import ctypes
 import logging
 import os
 import sys
@@ -54,6 +55,7 @@ class Chores:
         keeper.on_step_back.append(self._restart_timers)
         self.every(max(0.005, 1 / keeper.clock.speed), "sending pings", self._tick)
         self.every(1, "writing the store", keeper.writer.flush)
+        self.every(10, "giving memory back", _trim)
         self._scheduler.start()
         learning = asyncio.create_task(self._start_learning())
         try:
@@ -111,6 +113,12 @@ class Chores:
 
     async def _prune(self) -> None:
         await asyncio.to_thread(self._store.prune, self._keeper.clock.to_wall(self._keeper.clock.now()))
+
+
+async def _trim() -> None:
+    """glibc keeps the pages of freed request bodies, so memory would stay at its busiest hour's level."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        await asyncio.to_thread(trim, 0)
 
 
 async def _child(module: str) -> None:

@@ -7,6 +7,7 @@ import signal
 import socket
 import sys
 import time
+from itertools import count
 
 import uvloop
 
@@ -70,11 +71,14 @@ def run(settings: Settings, dry_run: bool) -> None:
     with listening(settings.port) as (proxy, control):
         # A worker thread then holds up a relayed chunk for a millisecond, not five.
         sys.setswitchinterval(0.001)
-        try:
-            with Store.open() as store, Store.open() as history:
-                uvloop.run(_serve(settings, dry_run, routes, store, history, proxy, control))
-        except StoreError as error:
-            uvloop.run(relay_only(str(error), routes, proxy, control, DRAIN_SECONDS))
+        for attempt in count():
+            try:
+                with Store.open() as store, Store.open() as history:
+                    return uvloop.run(_serve(settings, dry_run, routes, store, history, proxy, control))
+            except StoreError as error:
+                wait = 2 * 4 ** min(attempt, 6)  # a store can open and still be unreadable
+                if not uvloop.run(relay_only(str(error), routes, proxy, control, DRAIN_SECONDS, wait)):
+                    return
 
 
 async def _serve(

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import signal
 import socket
+import time
 
 import msgspec
 
@@ -14,6 +15,7 @@ from keepwarm.live.proxy import Proxy
 from keepwarm.live.server import Server
 from keepwarm.live.sockets import notify
 from keepwarm.providers.routes import Routes
+from keepwarm.store import Store, StoreError
 
 log = logging.getLogger(__name__)
 
@@ -26,9 +28,15 @@ class _Nobody:
 
 
 async def relay_only(
-    problem: str, routes: Routes, proxy: list[socket.socket], control: list[socket.socket], drain: int
-) -> None:
-    notice = f"requests are relayed, but no ping is sent until the daemon restarts with a store: {problem}"
+    problem: str,
+    routes: Routes,
+    proxy: list[socket.socket],
+    control: list[socket.socket],
+    drain: int,
+    wait: float,
+) -> bool:
+    """Until told to stop, or until the store works again after at least `wait` seconds, which gives True."""
+    notice = f"requests are relayed, but no ping is sent until the store can be used: {problem}"
     log.error("%s", notice)
 
     async def refuse(scope: Scope, receive: Receive, send: Send) -> None:
@@ -37,10 +45,28 @@ async def relay_only(
     relay, desk = Server(Proxy(routes, Clock(), _Nobody()), drain), Server(refuse, 1)
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, relay.stopping.set)
-    serving = [asyncio.create_task(relay.serve(proxy)), asyncio.create_task(desk.serve(control))]
+    serving = [
+        asyncio.create_task(server.serve([each.dup() for each in sockets]))  # a server closes its sockets
+        for server, sockets in ((relay, proxy), (desk, control))
+    ]
     notify("READY=1")
+    mended, earliest = False, time.monotonic() + wait
     while not serving[0].done():
         await asyncio.wait(serving[:1], timeout=2)
         notify("WATCHDOG=1")
+        usable = time.monotonic() > earliest and await asyncio.to_thread(_store_works)
+        if usable and not (relay.stopping.is_set() or relay.server_state.tasks):
+            mended = True
+            relay.stopping.set()
     desk.stopping.set()
     await asyncio.wait(serving)
+    return mended
+
+
+def _store_works() -> bool:
+    try:
+        with Store.open() as store:
+            store.put("last mended", time.time())
+    except StoreError:
+        return False
+    return True
