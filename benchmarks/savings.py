@@ -21,7 +21,7 @@ from benchmarks.savings_calibration import Forecast, calibrate, draw
 from keepwarm.backtest.policies import HINDSIGHT, compare, named
 from keepwarm.backtest.pricing import Conditions, History, Ttl, price
 from keepwarm.backtest.replay import replay
-from keepwarm.backtest.summary import is_claude_code_main, local_rules, main_pings, trace_conditions
+from keepwarm.backtest.summary import is_claude_code_main, main_pings, trace_conditions
 from keepwarm.history.trace import read_trace
 from keepwarm.learning.clock import no_offset
 from keepwarm.learning.crowd import crowd_hours, fit_crowd, gather
@@ -178,7 +178,7 @@ def main(shared: Path, plot: Path, quick: bool) -> None:
 
     full = tallies()
     default = [
-        Tally(replace(each.conditions, rules=local_rules(settings), idle_compaction=True, trace=False))
+        Tally(replace(each.conditions, rules=settings.rules, idle_compaction=True, trace=False))
         for each in full
     ]
     run(people, priors[""], [*full, *default])

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 
 from keepwarm import paths
+from keepwarm.core.rules import Rules
 from keepwarm.errors import KeepwarmError
 
 
@@ -77,6 +78,10 @@ class Settings(BaseSettings):
     clock_speed: float = Field(default=1.0, ge=1, le=10_000)
     prices: dict[str, PriceOverride] = {}
     routes: dict[Annotated[str, Field(pattern=r"^[a-z][a-z0-9-]*$")], Route] = {}
+
+    @property
+    def rules(self) -> Rules:
+        return Rules(policy=self.policy, daily_cap=self.daily_cap_usd, loss_limit=self.loss_limit_usd)
 
     @classmethod
     def settings_customise_sources(

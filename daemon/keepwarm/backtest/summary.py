@@ -56,10 +56,6 @@ class Backtest(Struct, frozen=True, kw_only=True):
     main_pings: list[tuple[str, float]]  # session and time
 
 
-def local_rules(settings: Settings) -> Rules:
-    return Rules(policy=settings.policy, daily_cap=settings.daily_cap_usd, loss_limit=settings.loss_limit_usd)
-
-
 def trace_conditions(settings: Settings, ttl: Ttl | None, model: str | None) -> Conditions:
     """No daily cap and no idle compaction; a ping goes at exactly 280 s or 3,540 s, or not at all."""
     rules = Rules(
@@ -90,7 +86,7 @@ def backtest_local(
 ) -> Backtest:
     """The stored history under the user's settings, up to now."""
     chosen = Conditions(
-        rules=local_rules(settings),
+        rules=settings.rules,
         ttl=ttl,
         model=model,
         idle_compaction=idle_compaction_on(),

@@ -61,7 +61,11 @@ def plan(pause: Pause, first: float, forecaster: Forecaster, wakeup: float) -> P
     chosen = _by_policy(pause, steps, wakeup)
     held = min(pause.pings_to_cover(pause.held_until), len(steps))
     if held > chosen.pings:
-        return Plan(held, f"held at your request until {span(pause.held_until - pause.call.start)} in", steps)
+        return Plan(
+            held,
+            f"held at your request until {span(pause.held_until - pause.call.start)} into the pause",
+            steps,
+        )
     return chosen
 
 

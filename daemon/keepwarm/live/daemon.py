@@ -10,6 +10,7 @@ import time
 from itertools import count
 
 import uvloop
+from msgspec.structs import replace
 
 from keepwarm import __version__
 from keepwarm.core.budgets import DAY
@@ -45,11 +46,9 @@ DRAIN_SECONDS = 600  # how long a stop waits for streams in flight
 
 def rules_for(settings: Settings) -> Rules:
     # Scheduling and the network take real time, which a sped-up clock magnifies.
-    usual, speed = Rules(), settings.clock_speed
-    return Rules(
-        policy=settings.policy,
-        daily_cap=settings.daily_cap_usd,
-        loss_limit=settings.loss_limit_usd,
+    usual, speed = settings.rules, settings.clock_speed
+    return replace(
+        usual,
         short_lead=max(usual.short_lead, min(0.7 * speed, 140)),
         long_lead=max(usual.long_lead, min(1.5 * speed, 1200)),
         guard=max(usual.guard, min(0.15 * speed, 30)),
