@@ -76,6 +76,7 @@ def week() -> list[str]:
             days.append((memory, files, size))
             counts = f"{day + 1:3}{len(provider.calls):10}{len(provider.pings):7}"
             print(f"{counts}{memory:5.0f}{files:7}{size // 1024:11}", flush=True)
+        time.sleep(1)  # for the tick after the last skip
         status = daemon.ask("/status")
         rewrites = sum(ping.usage.read == 0 for ping in provider.pings)
         each = days[-1][2] / len(provider.requests)
@@ -133,16 +134,18 @@ def aborts() -> list[str]:
             )
             return memory, files
 
-        _, idle_files = show(0)
+        idle_memory, idle_files = show(0)
         rounds = []
         with ThreadPoolExecutor(8) as pool:
             for first in range(0, 2000, 500):
                 list(pool.map(send, range(first, first + 500)))
                 rounds.append(show(first + 500))
         daemon.wait_for(lambda: not daemon.ask("/status")["held_bytes"])
-        _, files = show("after")
+        time.sleep(12)
+        memory, files = show("after")
         checks = {
             "memory passed the limit on held requests by 150 MiB": max(rounds)[0] > 256 + 150,
+            "memory was not given back": memory > idle_memory + 40,
             "sockets were left open": files > idle_files + 8 + 5,  # the client's pool, and the daemon's
             "the provider is still answering aborted requests": provider.in_flight,
             "the log holds a traceback": "Traceback" in daemon.output,

@@ -92,7 +92,8 @@ def the_ledger_errs_only_against_itself(outcome):
     cost, billed = sum(each.usd for each in outcome.booked), sum(ping.cost for ping in provider.pings)
     if cost < billed - 1e-6:
         yield f"pings are booked at ${cost:.4f} and billed at ${billed:.4f}"
-    saved = sum(each.usd for each in outcome.rescues)
+    # The two sides time a request a moment apart, so they can differ on a return right at the expiry.
+    saved = sum(each.usd for each in outcome.rescues if each.gap > LIFETIME + IN_TRANSIT)
     real = sum(call.cost for call in provider.without_pings()) - sum(call.cost for call in provider.calls)
     if saved > real + 1e-6:
         yield f"${saved:.4f} is booked as saved, and the bill shows ${real:.4f}"

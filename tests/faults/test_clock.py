@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 from tests.faults.rig import Rig, need_faketime, running
-from tests.support.simulator import Conversation, Simulator
+from tests.support.simulator import Conversation, Reply, Simulator
 
 HOUR, DAY = 3600, 86_400
 
@@ -18,6 +18,15 @@ def test_a_suspend_past_the_deadline_sends_nothing_and_a_shorter_one_still_pings
         daemon.skip(296)
         daemon.wait_for(lambda: "asleep" in daemon.session("s")["reason"])
     assert [ping.usage.read for ping in provider.pings] == [provider.calls[0].usage.written]
+
+
+def test_a_reply_that_outlasts_its_entry_is_not_blamed_on_a_suspend():
+    with Simulator(300) as provider, Rig(provider, policy="break-even") as daemon:
+        provider.script(Reply(duration=330))
+        Conversation(daemon.url, session="s").say(stream=True)
+        daemon.wait_for(lambda: "s: no ping" in daemon.output)
+        assert "outlasted" in daemon.session("s")["reason"]
+    assert not provider.pings
 
 
 def test_after_a_step_back_every_session_is_kept_warm_again_from_its_next_request():
