@@ -69,6 +69,8 @@ class Listening:
         if offer.entry:
             self._board.entries[offer.entry][pause] = None
         self._board.touch(pause, call.start, real=True)
+        if event.at > pause.deadline:
+            pause.waiting = "the reply outlasted the entry, whose lifetime runs from the request's start"
 
     def _credit(self, pause: Pause, event: events.RequestFinished) -> None:
         call, kind = event.call, pause.offer.kind

@@ -36,6 +36,7 @@ class Flight:
         for key in parse_qs(urlsplit(exchange.url).query).get("key", ()):
             headers.setdefault("x-goog-api-key", key)  # Gemini takes it in either place
         request = exchange.wire.parse(exchange.path, headers, body)
+        request.model = request.model[:200]  # it is logged and stored
         if request.own_ping:
             return None
         chain = list(accumulate(request.blocks, lambda link, block: hash((link, block))))
