@@ -59,6 +59,7 @@ class Keeper:
         self.clock, self.writer, self.mode = clock, writer, mode
         self.live = Engine(rules, forecaster, f"{secrets.token_hex(6)}-")
         self.dry = Engine(rules, forecaster, f"{secrets.token_hex(6)}-")
+        self.rescues_booked = 0
         self.seats: dict[str, Seat] = {}
         self.before_deciding: list[Callable[[], None]] = []  # for carriers that report lazily
         self.on_ping: list[Callable[[str], None]] = []
@@ -168,6 +169,7 @@ class Keeper:
                 case commands.BookPing():
                     self.writer.book(command.record, dry)
                 case commands.BookRescue():
+                    self.rescues_booked += 1
                     self.writer.book(command.rescue, dry)
                     self.spawn(self.writer.flush(history=dry))  # `savings` may be asked right away
                 case commands.Explain() if engine is self.engine_for(command.thread):

@@ -16,11 +16,12 @@ log = logging.getLogger(__name__)
 class Revision:
     def __init__(self, keeper: Keeper, knowledge: Knowledge, store: Store) -> None:
         self._keeper, self._knowledge, self._store = keeper, knowledge, store
-        self._applied: dict[str, float] = {}
+        self._checked: tuple[dict[str, float], int] | None = None
 
     async def run(self) -> None:
         keeper, lasted = self._keeper, dict(self._knowledge.lifetimes.lasted)
-        if lasted == self._applied or not await keeper.writer.flush(history=False):
+        evidence = lasted, keeper.rescues_booked
+        if not lasted or evidence == self._checked or not await keeper.writer.flush(history=False):
             return
         now = keeper.clock.now()
         for rescue in await asyncio.to_thread(self._store.rescues, now - MEASURE_SECONDS):
@@ -34,4 +35,4 @@ class Revision:
                     dollars(rescue.usd),
                     unaided,
                 )
-        self._applied = lasted
+        self._checked = evidence
