@@ -5,6 +5,7 @@ from uuid import uuid4
 
 import pytest
 
+from keepwarm.store import Store
 from tests.support.plugin import StandIn, ask, connected, view, wait_for_reason
 
 DUE = 275
@@ -103,12 +104,29 @@ def test_a_window_counts_for_every_session_on_the_plan_until_it_resets(client):
 
 
 def test_nothing_is_planned_for_a_prefix_that_the_client_will_compact(client):
+    client.facts["interactive"] = True
     client.step(write=250_000, long=True)
     assert "--keep-context" in shown(client)["reason"]
     assert not shown(client)["pings_planned"]
     client.facts["idleCompaction"] = False
     client.sync()
     assert shown(client)["pings_planned"] == 2
+
+
+@pytest.mark.parametrize(
+    ("facts", "step", "planned"),
+    [
+        ({"interactive": False}, {"write": 250_000}, 2),
+        ({}, {"write": 250_000, "stop": "tool_use", "tool": "Bash", "textLength": 9}, 2),
+        ({}, {"write": 183_000}, 2),
+        ({"compactionFloor": "1000"}, {"write": 97_000}, 2),
+        ({"compactionFloor": "1000"}, {"write": 103_000}, 0),
+    ],
+)
+def test_only_a_large_interactive_session_at_its_prompt_is_left_to_compaction(client, facts, step, planned):
+    client.facts |= {"interactive": True} | facts
+    client.step(long=True, **step)
+    assert shown(client)["pings_planned"] == planned
 
 
 def test_an_interrupted_request_or_a_change_during_one_stops_pings(client):
@@ -179,3 +197,26 @@ def test_a_sped_up_clock_never_pings_a_real_provider():
             StandIn(daemon, name).step(loopback=loopback)
         assert "loopback upstreams only" in view(daemon, "real")["reason"]
         assert view(daemon, "simulated")["state"] == "warming"
+
+
+def test_no_saving_is_claimed_while_a_progress_summary_may_have_kept_a_subagent_warm():
+    # A model each, so that none counts as keeping another's head warm.
+    returns = [
+        ("main", "", 360, "claude-opus-5-5"),
+        ("soon", "a", 360, "claude-sonnet-5-5"),
+        ("later", "a", 400, "claude-opus-4-8"),
+    ]
+    with connected(1, policy="fixed:2") as (_, daemon):
+        for session, agent, gap, model in returns:
+            client = StandIn(daemon, session)
+            client.step(ago=DUE, agent=agent, model=model)
+            client.answer(client.order())
+            thread = f"{session}/{agent}".rstrip("/")
+            daemon.wait_for(lambda thread=thread: view(daemon, thread)["pings_sent"])
+            client.step(ago=DUE - gap, agent=agent, model=model, read=100_000, write=50)
+        daemon.stop()
+        with Store(str(daemon.state / "keepwarm.db")) as store:
+            assert {each.session: each.tokens for each in store.rescues()} == {
+                "main": 100_000,
+                "later": 100_000,
+            }

@@ -3,11 +3,12 @@
 import json
 import os
 import subprocess
+from uuid import uuid4
 
 from keepwarm.live.roster import Roster
 from tests.support import clients
 from tests.support.daemon import Daemon
-from tests.support.plugin import HOUR_TIER, view, wait_for_reason
+from tests.support.plugin import HOUR_TIER, Terminal, view, wait_for_reason
 from tests.support.simulator import MARKER, Simulator, filler
 
 
@@ -32,15 +33,23 @@ def test_the_roster_tells_exit_kill_and_clear_apart_from_a_file_being_written(tm
 
 def test_dry_run_shows_a_session_from_its_log_until_it_exits():
     with Simulator(speed=60) as sim, Daemon(sim, policy="fixed:24", args=["--dry-run"]) as daemon:
-        with (
-            clients.ClaudeSession(sim.url, daemon.home) as small,
-            clients.ClaudeSession(sim.url, daemon.home, env=HOUR_TIER) as large,
-        ):
-            large.say(filler(210_000))
-            wait_for_reason(daemon, large.session_id, "will compact")
+        with clients.ClaudeSession(sim.url, daemon.home) as small:
             small.say(MARKER)
             wait_for_reason(daemon, small.session_id, "`keepwarm connect claude-code`")
             daemon.wait_for(lambda: f"dry-run {small.session_id}: ping 1" in daemon.output)
         wait_for_reason(daemon, small.session_id, "the client exited")
         assert view(daemon, small.session_id)["next_ping_in"] is None
         assert not sim.pings
+
+
+def test_a_log_tells_a_session_that_will_be_compacted_from_a_headless_one(tmp_path):
+    # A log gives only the total, so the bulk can sit where it is easiest to put.
+    (notes := tmp_path / "notes").write_text(filler(210_000))
+    large, interactive = ["--append-system-prompt-file", str(notes)], str(uuid4())
+    with Simulator() as sim, Daemon(sim, policy="fixed:2", args=["--dry-run"]) as daemon:
+        with Terminal(sim.url, daemon.home, *large, "--session-id", interactive, env=HOUR_TIER) as claude:
+            claude.enter(MARKER)
+            wait_for_reason(daemon, interactive, "will compact")
+        with clients.ClaudeSession(sim.url, daemon.home, *large, env=HOUR_TIER) as headless:
+            headless.say(MARKER)
+            assert daemon.wait_for(lambda: view(daemon, headless.session_id))["pings_planned"] == 2

@@ -2,6 +2,8 @@
 
 import re
 
+from msgspec.structs import replace
+
 from keepwarm.core.offer import Offer
 from keepwarm.core.records import Call, Usage
 from keepwarm.live.plugin.messages import End
@@ -12,6 +14,7 @@ PROMPT = "ok"
 PROMPT_TOKENS = 10  # with the framing of its message
 CHARACTERS_PER_TOKEN = 3  # on the dear side
 UPLOAD_TOKENS_PER_SECOND = 125_000
+SUMMARY_SECONDS = 90  # a progress summary can take two turns of its 30 s timer; the third is a margin
 
 _NEVER_ADAPTIVE = re.compile(r"claude-3|claude-(opus|sonnet|haiku)-4(-[0-5])?$")
 _BUDGET = "a manual thinking budget rules out a one-token ping; use a model with adaptive thinking"
@@ -33,7 +36,7 @@ def inside_offer(call: Call, step: End, long: bool, prices: PriceBook, kind: str
     if step.thinking and (_NEVER_ADAPTIVE.match(name) or (name.endswith("-4-6") and not step.adaptive)):
         unfit = _BUDGET
     rates = prices.rates(call.model, usage.prompt, call.start)
-    return Offer(
+    offer = Offer(
         ping=ping,
         once=Usage(write_1h=added) if long else Usage(write_5m=added),
         rates=rates,
@@ -42,3 +45,7 @@ def inside_offer(call: Call, step: End, long: bool, prices: PriceBook, kind: str
         upload=usage.prompt / UPLOAD_TOKENS_PER_SECOND,
         unfit=unfit if rates else unknown_model(call.model),
     )
+    if not call.agent:
+        return offer
+    # One progress summary may read a subagent's prefix soon after its reply, and no hook tells of it.
+    return replace(offer, outlives=call.end - call.start + SUMMARY_SECONDS + offer.lifetimes[long])
