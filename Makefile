@@ -18,7 +18,7 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: .venv/installed-dev
+bench: .venv/installed-dev .clients/installed
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 
 $(BIN)/pip:

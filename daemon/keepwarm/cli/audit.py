@@ -14,19 +14,21 @@ def audit(since: float, as_json: bool, share: bool) -> None:
     if as_json and share:
         raise click.UsageError("choose --json or --share, not both")
 
+    from keepwarm.providers import price_table
+
+    price_table.prepare()
+
     import msgspec
 
     from keepwarm.backtest import audit as auditing
     from keepwarm.backtest import audit_text
     from keepwarm.cli.importing import import_new
-    from keepwarm.providers import price_table
     from keepwarm.providers.prices import PriceBook, configured_overrides
     from keepwarm.store import Store
 
     overrides = configured_overrides()
     with Store.open() as store:
-        with price_table.loading():
-            import_new(store)
+        import_new(store)
         result = auditing.audit(store.calls(), PriceBook(overrides), since)
         findings = store.get("findings", dict[str, str], dict[str, str]())
     if as_json:

@@ -13,7 +13,7 @@ from keepwarm.store import Store
 BAR_FROM_BYTES = 32 * 2**20
 
 
-def import_new(store: Store) -> ImportResult:
+def import_new(store: Store, *, parallel: bool = True) -> ImportResult:
     if store.set_aside:
         _warn(f"the store was corrupt and is now at {store.set_aside}; reading the logs afresh")
     with ExitStack() as stack:
@@ -28,7 +28,7 @@ def import_new(store: Store) -> ImportResult:
                 )
                 bar.update(done - bar.pos)
 
-        result = import_logs(store, show)
+        result = import_logs(store, show, parallel=parallel)
         if bar:
             bar.update(bar.length - bar.pos)
     if result.skipped:

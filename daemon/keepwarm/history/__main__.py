@@ -1,4 +1,4 @@
-"""The daemon's import child, which keeps a large import out of the daemon's memory."""
+"""The daemon's import child, which keeps a large import out of the daemon's memory. It uses one core."""
 
 import sys
 
@@ -8,7 +8,7 @@ from keepwarm.store import Store
 
 try:
     with Store.open() as store:
-        calls = import_new(store).calls
+        calls = import_new(store, parallel=False).calls
 except KeepwarmError as error:
     sys.exit(f"keepwarm: {error}")
 if calls:

@@ -12,7 +12,8 @@ from heapq import nlargest
 from keepwarm.core.records import Call
 from keepwarm.history import files
 from keepwarm.history.files import Folder, Log
-from keepwarm.history.importer import STEP_BYTES, read_logs
+from keepwarm.history.hauls import STEP_BYTES
+from keepwarm.history.importer import read_logs
 from keepwarm.store import Store
 
 SWEEP_SECONDS = 150.0

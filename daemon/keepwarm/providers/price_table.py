@@ -6,12 +6,11 @@ table once per installed version, and it is kept in the state folder.
 
 import os
 import sys
-import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -19,8 +18,13 @@ from keepwarm import __version__, paths
 from keepwarm.errors import KeepwarmError
 from keepwarm.providers.model_names import spelled
 
+if TYPE_CHECKING:
+    from subprocess import Popen
+
 PROVIDERS = ("anthropic", "openai", "google", "fireworks")  # the first to list a name prices it
 OPENAI_12H_WRITE = 2.5  # times input; genai-prices lacks it
+_FILE = "prices.json"
+_started: "list[Popen[bytes]]" = []
 
 
 class Price(msgspec.Struct, array_like=True, gc=False):
@@ -42,38 +46,40 @@ class Table(msgspec.Struct):
 
 @cache
 def load() -> dict[str, list[Price]]:
-    path = os.path.join(paths.state_dir(), "prices.json")
-    with suppress(OSError, ValueError), open(path, "rb") as file:
+    return _kept() or _keep(_started.pop() if _started else _start_deriving())
+
+
+def prepare() -> None:
+    """On a first run, have the child derive the table while the caller works on, until its `load`."""
+    if not _kept():
+        _started.append(_start_deriving())
+
+
+def _kept() -> dict[str, list[Price]] | None:
+    with suppress(OSError, ValueError), open(os.path.join(paths.state_dir(), _FILE), "rb") as file:
         table = msgspec.json.decode(file.read(), type=Table)
         if table.source == _source():
             return table.models
+    return None
 
-    import subprocess
 
-    child = subprocess.run([sys.executable, "-P", "-m", __name__], capture_output=True, check=False)
+def _start_deriving() -> "Popen[bytes]":
+    from subprocess import PIPE, Popen
+
+    return Popen([sys.executable, "-P", "-m", __name__], stdout=PIPE, stderr=PIPE)
+
+
+def _keep(child: "Popen[bytes]") -> dict[str, list[Price]]:
+    table, errors = child.communicate()
     if child.returncode:
-        cause = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        cause = errors.decode(errors="replace").strip().rpartition("\n")[2]
         raise KeepwarmError(f"cannot read prices from genai-prices ({cause}); reinstall keepwarm")
     with suppress(OSError):  # on a full disk, the next run derives it again
-        draft = paths.state_file(f"prices.json.{os.getpid()}")
+        draft = paths.state_file(f"{_FILE}.{os.getpid()}")
         with open(os.open(draft, os.O_CREAT | os.O_WRONLY | os.O_TRUNC, 0o600), "wb") as copy:
-            copy.write(child.stdout)
-        os.replace(draft, path)
-    return msgspec.json.decode(child.stdout, type=Table).models
-
-
-@contextmanager
-def loading() -> Iterator[None]:
-    """Load the table while the block runs, so that a first run's child works beside it."""
-
-    def attempt() -> None:
-        with suppress(KeepwarmError):  # the next `load` reports it
-            load()
-
-    thread = threading.Thread(target=attempt)
-    thread.start()
-    yield
-    thread.join()
+            copy.write(table)
+        os.replace(draft, paths.state_file(_FILE))
+    return msgspec.json.decode(table, type=Table).models
 
 
 def _source() -> str:
@@ -133,3 +139,5 @@ def _at(part: Any, above: int) -> float:
 
 if __name__ == "__main__":
     sys.stdout.buffer.write(msgspec.json.encode(derive()))
+    sys.stdout.flush()
+    os._exit(0)  # unloading genai-prices takes as long as deriving the table
