@@ -36,7 +36,9 @@ def run(command: list[str], home: Path) -> Run:
 def generate(home: Path, *options: object) -> int:
     """In a child, since a process inherits its parent's peak memory."""
     command = [sys.executable, "-m", "benchmarks.logs", str(home), *map(str, options)]
-    return int(subprocess.check_output(command, text=True).split()[0].replace(",", ""))
+    calls = int(subprocess.check_output(command, text=True).split()[0].replace(",", ""))
+    os.sync()  # or the first commit to the store would wait for these logs to reach the disk
+    return calls
 
 
 def figure(runs: list[Run]) -> str:
@@ -68,5 +70,8 @@ def measure(options):
     for megabytes in (200, 2000):
         with tempfile.TemporaryDirectory() as home:
             generate(Path(home), "--mb", megabytes)
-            result = figure([run([sys.executable, "-m", "keepwarm.history"], Path(home))])
-            yield f"Importing {megabytes:,} MB", result, "linear time, flat memory"
+            runs = []
+            for _ in range(3):
+                shutil.rmtree(Path(home, ".local"), ignore_errors=True)
+                runs.append(run([sys.executable, "-m", "keepwarm.history"], Path(home)))
+            yield f"Importing {megabytes:,} MB", figure(runs), "linear time, flat memory"

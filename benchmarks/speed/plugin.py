@@ -1,18 +1,32 @@
 """What the plugin adds to the real Claude Code, with the daemon up, frozen and dead."""
 
+import shutil
 import signal
 import statistics
+import subprocess
 import time
+from contextlib import ExitStack
 
+from keepwarm.service import claude_plugin
 from keepwarm.simulator.process import DaemonProcess
 from keepwarm.simulator.server import Simulator
 from tests.support import clients
 
 
 def _one_shot(provider, home):
+    """Seconds until the answer is printed, and from then until the client has exited."""
+    env = clients.environment("claude", home, {"ANTHROPIC_BASE_URL": provider.url})
+    command, pipes = (
+        [clients.find("claude"), "-p", "hi"],
+        {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE},
+    )
     start = time.perf_counter()
-    clients.run("claude", "-p", "hi", home=home, env={"ANTHROPIC_BASE_URL": provider.url}).check_returncode()
-    return time.perf_counter() - start
+    with subprocess.Popen(command, env=env, cwd=clients.project(home), **pipes) as client:
+        client.stdout.readline()
+        answered = time.perf_counter()
+    if client.returncode:
+        raise subprocess.CalledProcessError(client.returncode, command)
+    return answered - start, time.perf_counter() - answered
 
 
 def _turn(session):
@@ -22,22 +36,25 @@ def _turn(session):
 
 
 def _compare(provider, homes):
-    """Runs alternate between the two homes, so that both see the same machine."""
-    runs = [[_one_shot(provider, home) for home in homes] for _ in range(11)]
-    with (
-        clients.ClaudeSession(provider.url, homes[0]) as first,
-        clients.ClaudeSession(provider.url, homes[1]) as second,
-    ):
-        turns = [[_turn(first), _turn(second)] for _ in range(31)]
-    for name, pairs in (("`claude -p`", runs), ("A turn in an open session", turns)):
-        connected, plain = (1000 * statistics.median(column) for column in zip(*pairs, strict=True))
-        yield name, f"{connected:.0f} ms, and {plain:.0f} ms without the plugin"
+    """Runs alternate between the homes, so that all see the same machine."""
+    runs = [[_one_shot(provider, home) for home in homes.values()] for _ in range(21)]
+    with ExitStack() as stack:
+        sessions = [stack.enter_context(clients.ClaudeSession(provider.url, home)) for home in homes.values()]
+        turns = [list(map(_turn, sessions)) for _ in range(31)]
+    answers, exits = ([[run[part] for run in row] for row in runs] for part in range(2))
+    for name, rows in (("`claude -p` answers", answers), ("It then exits", exits), ("A later turn", turns)):
+        medians = (1000 * statistics.median(column) for column in zip(*rows, strict=True))
+        yield name, ", ".join(f"{home} {median:.0f} ms" for home, median in zip(homes, medians, strict=True))
 
 
 def measure(options):
     with Simulator() as provider, DaemonProcess(provider.url) as daemon:
         daemon.cli("connect", "claude-code").check_returncode()
-        homes = daemon.home, daemon.home.with_name("plain")
+        empty, plain = daemon.home.with_name("empty"), daemon.home.with_name("plain")
+        shutil.copytree(daemon.home / ".claude", empty / ".claude")
+        hooks = claude_plugin.place(empty / ".claude") / "hooks" / "register.js"
+        hooks.write_text("export function register(on) {}\n")
+        homes = {"keepwarm": daemon.home, "an empty plugin": empty, "no plugin": plain}
         for state, number in (("up", signal.SIGCONT), ("frozen", signal.SIGSTOP), ("dead", signal.SIGKILL)):
             daemon.signal(number)
             for name, result in _compare(provider, homes):
