@@ -37,11 +37,11 @@ class LogFollower:
         now = self._clock()
         if self._swept_at is None or not 0 <= now - self._swept_at < SWEEP_SECONDS:
             self._stamps, self._folders, self._swept_at = self._store.log_stamps(), {}, now
-        for folder in (*self._roots, *self._active_folders):
-            self._scan(folder)
         for known in [*self._active_logs.values()]:
             if log := files.look(known.path, known.format):
                 self._notice(log)
+        for folder in (*self._roots, *self._active_folders):
+            self._scan(folder)
         self._narrow()
         return self._read() if self._backlog else []
 

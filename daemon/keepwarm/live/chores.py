@@ -32,7 +32,9 @@ class _FromNow(IntervalTrigger):  # type: ignore[misc]
     """The scheduler lists every missed run before it coalesces them: for seconds, after a weekend asleep."""
 
     def get_next_fire_time(self, previous_fire_time: datetime | None, now: datetime) -> datetime:
-        return now + timedelta(seconds=self.interval_length)
+        due = now + timedelta(seconds=self.interval_length)
+        # On whole seconds the chores share one waking, which is most of what an idle one costs.
+        return due.replace(microsecond=0) if self.interval_length >= 1 else due
 
 
 class Chores:
