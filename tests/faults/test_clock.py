@@ -87,3 +87,14 @@ def test_daylight_saving_and_a_new_time_zone_move_no_ping_and_reset_no_budget(ch
             (ping,) = provider.pings
             assert 270 < ping.start - provider.calls[0].start < 295
             assert daemon.ask("/status")["spent_24h_usd"] == pytest.approx(ping.cost)
+
+
+def test_a_new_history_is_learned_from_every_four_hours():
+    with running(speed=1) as (_, daemon):
+        model = daemon.state / "model.json"
+        Conversation(daemon.url, session="s").say()
+        for _ in range(2):
+            daemon.wait_for(lambda: daemon.cli("export").stdout.count("\n") == 2)
+            model.unlink(missing_ok=True)
+            daemon.skip(4 * HOUR + 5)
+            daemon.wait_for(model.exists)

@@ -6,6 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from keepwarm.core.records import Signal
+from keepwarm.learning import training_round
 from keepwarm.learning.clock import DAY, HOUR, no_offset
 from keepwarm.learning.examples import known_at
 from keepwarm.learning.forecaster import ReturnForecaster
@@ -44,6 +45,20 @@ def test_someone_who_never_resumes_gets_no_pings(ttl, role):
 def test_someone_who_returns_after_70_minutes_is_held_that_long(ttl, role):
     pauses = replayed(person(after_70_minutes, days=range(14), **ROLES[role]), ttl)
     assert bridged(long_pauses(pauses, 7)) == 1
+
+
+def test_a_busy_newcomer_is_learned_on_the_first_day():
+    calls = person(after_70_minutes, days=[0], hours=[6 + step / 4 for step in range(48)])
+    pauses = replayed(calls, "5m")
+    evening = [
+        (each, pings) for each, pings in long_pauses(pauses, 0) if each.call.start > MONDAY + 16 * HOUR
+    ]
+    assert bridged([(each, pings) for each, pings in evening if each.call.start < MONDAY + 20 * HOUR]) > 0.9
+
+
+def test_training_is_every_four_hours_for_two_weeks_and_then_daily():
+    rounds = {training_round(MONDAY + hour * HOUR, MONDAY) - MONDAY for hour in range(20 * 24)}
+    assert rounds == {*range(0, 14 * DAY, 4 * HOUR), *range(14 * DAY, 20 * DAY, DAY)}
 
 
 def test_a_daily_lunch_is_bridged_and_the_evening_is_not():

@@ -10,7 +10,7 @@ from keepwarm.core import events
 from keepwarm.core.commands import SendPing
 from keepwarm.core.engine import Engine
 from keepwarm.core.records import Signal
-from keepwarm.learning import RETRAIN_SECONDS
+from keepwarm.learning import training_round
 from keepwarm.learning.examples import known_at
 from keepwarm.learning.forecaster import ReturnForecaster
 from keepwarm.learning.personal import Learner
@@ -67,8 +67,8 @@ def replay(
 
     def retrain(now: float) -> None:
         nonlocal trained
-        if learner and (day := now // RETRAIN_SECONDS * RETRAIN_SECONDS) > trained:
-            trained, forecaster.params = day, learner.fit(day)
+        if learner and (due := training_round(now, history.calls[0].start)) > trained:
+            trained, forecaster.params = due, learner.fit(due)
 
     def run_between(start: float, end: float) -> None:
         # A reply that outlasts the ping interval leaves a due time in the past, where no ping can go.

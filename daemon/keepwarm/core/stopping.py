@@ -33,8 +33,9 @@ class Plan(NamedTuple):
 
 
 def _steps(pause: Pause, first: float, forecaster: Forecaster) -> list[Step]:
-    times = [first + index * pause.interval for index in range(pause.pings_left)]
-    covers = [time + pause.lifetime for time in times]
+    interval, lifetime = pause.interval, pause.lifetime
+    times = [first + index * interval for index in range(pause.pings_left)]
+    covers = [time + lifetime for time in times]
     usable, away = forecaster.outlook(pause.call, [first, max(first, pause.expires), *covers])
     # A later ping leaves just before the previous one's cover ends, and only if nobody is back by then.
     costs = [pause.next_cost, *(chance * pause.stakes.ping for chance in away[1:])]

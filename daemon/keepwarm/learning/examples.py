@@ -11,10 +11,9 @@ from zlib import crc32
 
 from keepwarm.core.compaction import compacts_at
 from keepwarm.core.records import Call, Signal
-from keepwarm.learning import RETRAIN_SECONDS
 from keepwarm.learning.activity import Activity, Role, is_prompt, role
 from keepwarm.learning.ages import LANDMARKS
-from keepwarm.learning.clock import UtcOffset
+from keepwarm.learning.clock import DAY, UtcOffset
 from keepwarm.learning.features import Situation
 from keepwarm.learning.rhythm import SLOT, Rhythm, learn_rhythm
 
@@ -86,7 +85,7 @@ class Examples:
         self._ready: list[Example] = []
         self._active: dict[int, None] = {}
         self._day = -math.inf
-        self._rhythm = Rhythm(crowd_hours)
+        self.rhythm = Rhythm(crowd_hours)
         self._today: Counter[Role] = Counter()
 
     def add(self, record: Call | Signal) -> None:
@@ -106,9 +105,6 @@ class Examples:
         self._advance(now)
         ready, self._ready = self._ready, []
         return (each for each in ready if each.gap.length > LANDMARKS[each.landmark])
-
-    def rhythm(self, now: float) -> Rhythm:
-        return learn_rhythm(self._active, now, self._crowd_hours)
 
     def _add_call(self, call: Call, now: float) -> None:
         self._activity.observe(call)
@@ -133,15 +129,15 @@ class Examples:
                 continue
             self._turn_day(time)
             if gap.sampled or self._sample(gap):
-                seen = Situation(gap.call, time, self._activity, self._rhythm, self._utc_offset(time))
+                seen = Situation(gap.call, time, self._activity, self.rhythm, self._utc_offset(time))
                 self._ready.append(Example(gap, landmark, seen))
                 self._look_again(gap, landmark + 1)
         self._turn_day(now)
 
     def _turn_day(self, now: float) -> None:
-        # The daemon's active hours are as old as its last training, so the examples' are too.
-        if (day := now // RETRAIN_SECONDS * RETRAIN_SECONDS) > self._day:
-            self._day, self._rhythm = day, self.rhythm(day)
+        # Active hours move once a day, however often the model is fitted: part of a day would tilt them.
+        if (day := now // DAY * DAY) > self._day:
+            self._day, self.rhythm = day, learn_rhythm(self._active, day, self._crowd_hours)
             self._today.clear()
 
     def _sample(self, gap: Gap) -> bool:

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Collection
-from typing import NamedTuple
 
 import numpy as np
 from scipy.special import xlogy
@@ -12,8 +11,8 @@ from keepwarm.learning import ages
 from keepwarm.learning.activity import Role
 from keepwarm.learning.clock import DAY, HOUR, UtcOffset
 from keepwarm.learning.cues import CUES
-from keepwarm.learning.examples import Example, Examples, importance
-from keepwarm.learning.hazard import Hazard
+from keepwarm.learning.examples import Example, Examples
+from keepwarm.learning.lessons import Lessons
 from keepwarm.learning.params import Crowd, Layer, Params
 from keepwarm.learning.regression import Floats, fit_rates, on_one_thread, shrink_chance, totals
 
@@ -34,83 +33,54 @@ _EDGES = np.array(ages.EDGES, dtype=float)
 _BY_BIN = np.array([[1.0, *ages.blend(middle, _KNOTS)] for middle in ages.MIDDLES])
 
 
-class _Taught(NamedTuple):
-    """An example up to the next landmark, with what never changes about it worked out once."""
-
-    example: Example
-    design: Floats
-    bins: Floats  # a row for each bin: its index, and the crowd's returns per second
-
-
 class Learner:
     """Takes history in order and fits what it has seen so far, as often as asked."""
 
     def __init__(self, prior: Params, utc_offset: UtcOffset, unknown: Collection[str] = ()) -> None:
         self._prior = Params(prior.crowd)
         self._examples = Examples(prior.crowd.hours, utc_offset, unknown)
-        self._taught: defaultdict[Role, list[_Taught]] = defaultdict(list)
+        self._lessons: defaultdict[Role, Lessons] = defaultdict(lambda: Lessons(self._prior, _KNOTS))
 
     def add(self, record: Call | Signal) -> None:
         self._examples.add(record)
 
     @on_one_thread
     def fit(self, now: float) -> Params:
-        for example in self._examples.until(now):
-            self._taught[example.situation.role].append(self._prepare(example))
+        new = list(self._examples.until(now))
         layers = {}
-        for role, taught in self._taught.items():
-            taught[:] = [each for each in taught if each.example.gap.call.start > now - HISTORY]
-            if taught and (layer := _fit_layer(self._prior.crowd, taught, now)):
+        for role in dict.fromkeys([*self._lessons, *(each.situation.role for each in new)]):
+            lessons = self._lessons[role]
+            lessons.update([each for each in new if each.situation.role == role], now - HISTORY)
+            if layer := _fit_layer(self._prior.crowd, lessons, now):
                 layers[role] = layer
-        return Params(self._prior.crowd, self._examples.rhythm(now).levels, layers)
+        return Params(self._prior.crowd, self._examples.rhythm.levels, layers)
 
     @property
     def examples(self) -> list[Example]:
         """Those that the last fit used."""
-        return [each.example for taught in self._taught.values() for each in taught]
-
-    def _prepare(self, example: Example) -> _Taught:
-        seen, age, end = (
-            example.situation,
-            ages.LANDMARKS[example.landmark],
-            ages.LANDMARK_ENDS[example.landmark],
-        )
-        hazard = Hazard(self._prior, seen)
-        bins = [(window[0], hazard.rate(*window)) for window in ages.windows(age, end)]
-        cues, middle = (
-            np.array([seen.cues.get(name, 0.0) for name in self._prior.crowd.cues]),
-            (age * end) ** 0.5,
-        )
-        tilts = cues * (ages.lateness(middle) - 0.5)
-        return _Taught(
-            example, np.concatenate([[1.0], ages.blend(middle, _KNOTS), cues, tilts]), np.array(bins)
-        )
+        return [each for lessons in self._lessons.values() for each in lessons.examples]
 
 
-def _fit_layer(crowd: Crowd, taught: list[_Taught], now: float) -> Layer | None:
-    gaps = [each.example.gap for each in taught]
-    start, length = np.array([(gap.call.start, gap.length) for gap in gaps]).T
-    owner = np.repeat(np.arange(len(taught)), [len(each.bins) for each in taught])
-    index, rate = np.concatenate([each.bins for each in taught]).T
-    index = index.astype(int)
+def _fit_layer(crowd: Crowd, lessons: Lessons, now: float) -> Layer | None:
+    facts, design = lessons.facts, lessons.design
+    start, length, late = facts["start"], facts["length"], facts["late"]
+    owner, index = lessons.rates.nonzero()
     # A bin counts once it has run out, returned in or not: anything sooner would favour returns.
     seen = (length[owner] > _EDGES[index]) & (start[owner] + _EDGES[index + 1] <= now)
     if not seen.any():
         return None
-    owner, index, rate = owner[seen], index[seen], rate[seen]
-    low, high = _EDGES[index], _EDGES[index + 1]
+    owner, index = owner[seen], index[seen]
+    rate, low, high = lessons.rates[owner, index], _EDGES[index], _EDGES[index + 1]
     back = (length[owner] <= high).astype(float)
     spent = (np.minimum(length[owner], high) - low).clip(1.0)
-    returns, expected = (totals(owner, each, len(taught)) for each in (back, rate * spent))
+    returns, expected = (totals(owner, each, len(facts)) for each in (back, rate * spent))
 
-    late = np.array([each.example.situation.age >= ages.LONG for each in taught])
     since = max(_last_change(now - start, returns * part, expected * part, now) for part in (late, ~late))
-    weight = np.array([importance(gap.call) for gap in gaps])
-    weight *= 0.5 ** ((now - start) / HALF_LIFE) * (start >= since) / weight.mean()
+    weight = facts["importance"] / facts["importance"].mean()
+    weight *= 0.5 ** ((now - start) / HALF_LIFE) * (start >= since)
     used = (expected > 1e-12) & (weight > 0)
     if not used.any():
         return None
-    design = np.array([each.design for each in taught])
     spread = _spread(crowd, design, weight * returns, weight * expected)
     weights = _fit_weights(design[used], spread, returns[used], expected[used], weight[used])
     by_age, by_cue = np.split(weights, [_BY_BIN.shape[1]])
@@ -118,8 +88,7 @@ def _fit_layer(crowd: Crowd, taught: list[_Taught], now: float) -> Layer | None:
     smooth = _BY_BIN @ by_age
     fitted = rate * np.exp(smooth[index] + (design[:, len(by_age) :] @ by_cue)[owner])
     sharp = _sharpen(index, back, fitted * (high - low), weight[owner])
-    reusable = np.array([gap.usable for gap in gaps])
-    hits, tries = (totals(late, weight * returns * each, 2) for each in (reusable, 1.0))
+    hits, tries = (totals(late, weight * returns * each, 2) for each in (facts["usable"], 1.0))
     usable = shrink_chance(hits, tries, np.array(crowd.usable), _USABLE_FIRMNESS)
     level, tilt = np.split(by_cue, 2)
     pairs = np.column_stack([level - tilt / 2, level + tilt / 2]).clip(-20, 20).tolist()

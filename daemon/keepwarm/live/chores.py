@@ -14,7 +14,7 @@ from apscheduler.schedulers.asyncio import AsyncIOScheduler
 from apscheduler.triggers.interval import IntervalTrigger
 
 from keepwarm.history.follower import LogFollower
-from keepwarm.learning import RETRAIN_SECONDS
+from keepwarm.learning import SHORTEST_ROUND, training_round
 from keepwarm.learning.params import load_params
 from keepwarm.live.keeper import Keeper
 from keepwarm.live.knowledge import Knowledge
@@ -46,6 +46,7 @@ class Chores:
             timezone=UTC, job_defaults={"coalesce": True, "misfire_grace_time": None}
         )
         self._problems: dict[str, str] = {}
+        self._trained: float | None = None
 
     def every(self, seconds: float, name: str, chore: Chore) -> None:
         trigger = _FromNow(seconds=seconds, timezone=UTC)
@@ -98,7 +99,7 @@ class Chores:
             self._observed.logged(await asyncio.to_thread(follower.poll))
 
         self.every(2, "following logs", follow)
-        self.every(max(60, RETRAIN_SECONDS / self._keeper.clock.speed), "training", self._train)
+        self.every(max(60, SHORTEST_ROUND / self._keeper.clock.speed), "training", self._train)
         self.every(86_400, "pruning", self._prune)
         await self._attempt("pruning", self._prune)
         await self._attempt("training", self._train)
@@ -109,9 +110,11 @@ class Chores:
             self._observed.show(call)
 
     async def _train(self) -> None:
-        if await asyncio.to_thread(lambda: next(self._store.calls(), None)):
+        first, clock = await asyncio.to_thread(lambda: next(self._store.calls(), None)), self._keeper.clock
+        if first and (due := training_round(clock.now(), clock.from_wall(first.start))) != self._trained:
             await _child("keepwarm.learning.train")
             self._knowledge.forecaster.params = await asyncio.to_thread(load_params)
+            self._trained = due
 
     async def _prune(self) -> None:
         await asyncio.to_thread(self._store.prune, self._keeper.clock.to_wall(self._keeper.clock.now()))
