@@ -1,6 +1,7 @@
 """Time a backtest and a training run on 30,000 calls: python -m benchmarks.savings_speed"""
 
 import os
+import random
 import resource
 import subprocess
 import sys
@@ -40,6 +41,19 @@ def recorded(shared: Path) -> list[Call]:
     return list(islice(chain.from_iterable(map(moved, sorted(shared.glob("traces/*.csv.gz")))), CALLS))
 
 
+def year() -> list[Call]:
+    """Four sessions a day for a year, with one gap in six past five minutes: many pauses, and many fits."""
+    draw, calls, first = random.Random(1), [], time.time() - 366 * 86_400
+    common = {"entrypoint": "cli", "model": "claude-opus-5-5"}
+    for session in range(4 * 365):
+        at = first + session // 4 * 86_400 + session % 4 * 10_800
+        for turn in range(21):
+            at += draw.lognormvariate(4, 1.6)
+            usage = Usage(read=20_000 + 2000 * turn, write_5m=2000)
+            calls.append(Call(id=str(at), session=str(session), start=at, end=at + 5, usage=usage, **common))
+    return calls[-CALLS:]
+
+
 def one_shot() -> list[Call]:
     """The worst case: a program that opens a new conversation for every call, for a month."""
     starts = (time.time() - index * 86.4 for index in range(CALLS))
@@ -60,7 +74,7 @@ def measure(home: str, *arguments: str) -> tuple[float, float]:
 @click.option("--shared", default="../shared", type=click.Path(exists=True, file_okay=False, path_type=Path))
 def main(shared: Path) -> None:
     """Print the time that each takes."""
-    for name, calls in (("recorded", recorded(shared)), ("one-shot", one_shot())):
+    for name, calls in (("recorded", recorded(shared)), ("a year", year()), ("one-shot", one_shot())):
         with tempfile.TemporaryDirectory() as home:
             os.environ["KEEPWARM_HOME"] = home
             with Store.open() as store:

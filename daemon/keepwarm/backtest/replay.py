@@ -33,6 +33,7 @@ class _Run:
         self, conditions: Conditions, priced: Sequence[Priced], forecaster: ReturnForecaster
     ) -> None:
         self.engine, self.priced, self.until = Engine(conditions.rules, forecaster), priced, conditions.until
+        self.terms = conditions.rules, conditions.until, priced
         self.pings: Pings = defaultdict(list)
 
     def next_due(self) -> float:
@@ -62,7 +63,14 @@ def replay(
     learner: Learner | None,
 ) -> dict[Conditions, Pings]:
     """Pings change no return, so one model serves every scenario. With no learner it keeps its parameters."""
-    runs = {conditions: _Run(conditions, priced, forecaster) for conditions, priced in scenarios.items()}
+    runs: list[_Run] = []
+    sent: dict[Conditions, Pings] = {}
+    for conditions, priced in scenarios.items():
+        # Most histories are on one lifetime, so repricing them to it changes nothing, and one run does.
+        new = _Run(conditions, priced, forecaster)
+        if (run := next((each for each in runs if each.terms == new.terms), new)) is new:
+            runs.append(new)
+        sent[conditions] = run.pings
     trained = -math.inf
 
     def retrain(now: float) -> None:
@@ -72,9 +80,9 @@ def replay(
 
     def run_between(start: float, end: float) -> None:
         # A reply that outlasts the ping interval leaves a due time in the past, where no ping can go.
-        while (now := max(start, min(run.next_due() for run in runs.values()))) < end:
+        while (now := max(start, min(run.next_due() for run in runs))) < end:
             retrain(now)
-            for run in runs.values():
+            for run in runs:
                 run.tick(now)
 
     clock = -math.inf
@@ -84,22 +92,22 @@ def replay(
         retrain(now)
         if kind == _STARTED:
             started = events.RequestStarted(now, history.calls[index].thread, history.calls[index].id)
-            for run in runs.values():
+            for run in runs:
                 run.engine.handle(started)
         elif kind == _FINISHED:
             forecaster.observe(history.calls[index])
             if learner:
                 learner.add(history.calls[index])
-            for run in runs.values():
+            for run in runs:
                 run.finish(index, now)
         else:
             forecaster.signal(signals[index])
             if learner:
                 learner.add(signals[index])
-            for run in runs.values():
+            for run in runs:
                 run.engine.handle(events.Signalled(now, signals[index]))
     run_between(clock, math.inf)
-    return {conditions: dict(run.pings) for conditions, run in runs.items()}
+    return {conditions: dict(pings) for conditions, pings in sent.items()}
 
 
 def _timeline(history: History, signals: Sequence[Signal]) -> list[tuple[float, int, int]]:
