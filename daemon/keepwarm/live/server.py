@@ -15,7 +15,8 @@ _H2C_OFFER = re.compile(rb"\r\nupgrade: *h2c(?=\r\n)", re.IGNORECASE)
 
 
 class _Protocol(HttpToolsProtocol):
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
+        data = bytes(data)
         # Java's client offers HTTP/2 on plain connections, and httptools drops the body of such a request.
         between_requests = self.cycle is None or self.cycle.response_complete
         if between_requests and (offer := _H2C_OFFER.search(data, 0, data.find(b"\r\n\r\n") + 2)):
