@@ -51,6 +51,7 @@ class Rig(Daemon):
 
     def skip(self, seconds):
         """Let time pass at once, for the provider too. To the daemon this is a suspend."""
+        self.sessions()  # a client can have its whole reply before the daemon has noted the time
         self.provider.advance(seconds)
         self.step(seconds)
 
