@@ -3,6 +3,7 @@
 import time
 from datetime import UTC, datetime
 
+import psutil
 import pytest
 
 from tests.faults.rig import Rig, need_faketime, running
@@ -93,8 +94,9 @@ def test_a_new_history_is_learned_from_every_four_hours():
     with running(speed=1) as (_, daemon):
         model = daemon.state / "model.json"
         Conversation(daemon.url, session="s").say()
-        for _ in range(2):
-            daemon.wait_for(lambda: daemon.cli("export").stdout.count("\n") == 2)
-            model.unlink(missing_ok=True)
-            daemon.skip(4 * HOUR + 5)
-            daemon.wait_for(model.exists)
+        daemon.wait_for(lambda: daemon.rows("SELECT id FROM calls"))
+        daemon.restart()
+        daemon.wait_for(lambda: model.exists() and not psutil.Process(daemon.process.pid).children())
+        model.unlink()
+        daemon.skip(4 * HOUR + 5)
+        daemon.wait_for(model.exists)
