@@ -50,3 +50,7 @@ def test_the_loss_limit_stops_a_losing_policy_and_then_lets_it_try_again():
     pauses = replayed(calls, "5m", policy="break-even", loss_limit_usd=5)
     days = {int((time - MONDAY) // DAY) for time in times(pauses)}
     assert 0 in days and 2 not in days and max(days) > 3
+
+
+def test_signals_with_no_call_replay_to_no_pings():
+    assert replayed([], "5m", [Signal(MONDAY, "s", "typing")]) == []

@@ -71,11 +71,12 @@ def replay(
         if (run := next((each for each in runs if each.terms == new.terms), new)) is new:
             runs.append(new)
         sent[conditions] = run.pings
+    first_call = history.calls[0].start if history.calls else math.inf
     trained = -math.inf
 
     def retrain(now: float) -> None:
         nonlocal trained
-        if learner and (due := training_round(now, history.calls[0].start)) > trained:
+        if learner and (due := training_round(now, first_call)) > trained:
             trained, forecaster.params = due, learner.fit(due)
 
     def run_between(start: float, end: float) -> None:
