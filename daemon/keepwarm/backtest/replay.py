@@ -33,8 +33,11 @@ class _Run:
         self, conditions: Conditions, priced: Sequence[Priced], forecaster: ReturnForecaster
     ) -> None:
         self.engine, self.priced, self.until = Engine(conditions.rules, forecaster), priced, conditions.until
-        self.terms = conditions.rules, conditions.until, priced
+        self._rules = conditions.rules
         self.pings: Pings = defaultdict(list)
+
+    def covers(self, conditions: Conditions, priced: Sequence[Priced]) -> bool:
+        return (self._rules, self.until, self.priced) == (conditions.rules, conditions.until, priced)
 
     def next_due(self) -> float:
         due = self.engine.next_due()
@@ -67,9 +70,10 @@ def replay(
     sent: dict[Conditions, Pings] = {}
     for conditions, priced in scenarios.items():
         # Most histories are on one lifetime, so repricing them to it changes nothing, and one run does.
-        new = _Run(conditions, priced, forecaster)
-        if (run := next((each for each in runs if each.terms == new.terms), new)) is new:
-            runs.append(new)
+        run = next((each for each in runs if each.covers(conditions, priced)), None)
+        if run is None:
+            run = _Run(conditions, priced, forecaster)
+            runs.append(run)
         sent[conditions] = run.pings
     first_call = history.calls[0].start if history.calls else math.inf
     trained = -math.inf

@@ -46,11 +46,13 @@ class Learner:
 
     @on_one_thread
     def fit(self, now: float) -> Params:
-        new = list(self._examples.until(now))
+        new: dict[Role, list[Example]] = {role: [] for role in self._lessons}
+        for example in self._examples.until(now):
+            new.setdefault(example.situation.role, []).append(example)
         layers = {}
-        for role in dict.fromkeys([*self._lessons, *(each.situation.role for each in new)]):
+        for role, examples in new.items():
             lessons = self._lessons[role]
-            lessons.update([each for each in new if each.situation.role == role], now - HISTORY)
+            lessons.update(examples, now - HISTORY)
             if layer := _fit_layer(self._prior.crowd, lessons, now):
                 layers[role] = layer
         return Params(self._prior.crowd, self._examples.rhythm.levels, layers)
